@@ -1,0 +1,34 @@
+"""Caption metrics that equal the COCO tool's, and tests of whether a difference is real."""
+
+from .alignment import Alignment, align, group_references
+from .cider import Cider
+from .clipscore import CLIP_PREFIX, clip_score
+from .coco import read_references, read_results, write_results
+from .description import describe
+from .errors import MetricError
+from .idf import Idf
+from .scoring import DEFAULT_METRICS, Scores, check_available, score
+from .significance import Comparison, compare
+from .tokenizer import tokenize
+
+__all__ = [
+    "CLIP_PREFIX",
+    "DEFAULT_METRICS",
+    "Alignment",
+    "Cider",
+    "Comparison",
+    "Idf",
+    "MetricError",
+    "Scores",
+    "align",
+    "check_available",
+    "clip_score",
+    "compare",
+    "describe",
+    "group_references",
+    "read_references",
+    "read_results",
+    "score",
+    "tokenize",
+    "write_results",
+]

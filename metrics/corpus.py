@@ -1,0 +1,76 @@
+"""The text being scored: checked and tokenised once, in the forms that the metrics need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from .errors import MetricError
+from .ngrams import Overlap, find_overlaps
+from .sentences import Batch, Runs, Vocabulary
+from .tokenizer import tokenize
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Tokenised captions. `candidates` holds one for each image, for one system after another."""
+
+    candidates: list[str]
+    references: list[str]
+    groups: Runs
+    known_words: Mapping[str, int]
+    """The numbering that a fixed IDF uses, if there is one."""
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        return np.arange(len(self.candidates)) % len(self.groups)
+
+    def items(self) -> Iterator[tuple[str, list[str]]]:
+        """Each candidate with its references."""
+        for candidate, image in zip(self.candidates, self.images, strict=True):
+            start = self.groups.starts[image]
+            yield candidate, self.references[start : start + self.groups.lengths[image]]
+
+    @cached_property
+    def words(self) -> Batch:
+        """Split at any white space, as the COCO tool's BLEU and CIDEr do."""
+        return self._encode(None)
+
+    @cached_property
+    def fields(self) -> Batch:
+        """Split at each space, as its ROUGE-L does: "1 1/2" is one token, and so is an empty caption."""
+        return self._encode(" ")
+
+    @cached_property
+    def overlaps(self) -> list[Overlap]:
+        return find_overlaps(self.words)
+
+    def _encode(self, separator: str | None) -> Batch:
+        vocabulary = Vocabulary(self.known_words)
+        references = vocabulary.encode(self.references, separator)
+        return Batch(vocabulary.encode(self.candidates, separator), self.images, references, self.groups)
+
+
+def prepare_captions(captions: Sequence[str], tokenized: bool) -> list[str]:
+    if isinstance(captions, str | Mapping):
+        raise MetricError(f"Captions must come as a list of strings, not as a {type(captions).__name__}.")
+    for caption in captions:
+        if not isinstance(caption, str):
+            raise MetricError(f"A caption must be a string, but one is {caption!r}.")
+    return list(captions) if tokenized else tokenize(captions)
+
+
+def prepare_references(references: Sequence[Sequence[str]], tokenized: bool) -> tuple[list[str], Runs]:
+    """All references in one list, and how they divide among the images."""
+    if isinstance(references, Mapping) or any(isinstance(group, str) for group in references):
+        raise MetricError(
+            "References must be a list with a list of strings for each image: [[first, second], ...]."
+        )
+    groups = Runs.of(references)
+    if not len(groups):
+        raise MetricError("There are no images to score. Give at least one, with its references.")
+    if not groups.lengths.all():
+        raise MetricError(f"The image at index {groups.lengths.argmin()} has no references. Leave it out.")
+    return prepare_captions(list(chain.from_iterable(references)), tokenized), groups
