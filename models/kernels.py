@@ -1,0 +1,95 @@
+"""Frozen layers for inference, with the fastest kernel that the device has.
+
+On a CPU with oneDNN the weights are laid out once, and the activation and the residual sum happen inside the
+matrix product, through the operators that PyTorch's own compiler emits. Elsewhere these are the stock ones.
+"""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .device import Hardware
+
+Activation = Literal["none", "relu", "gelu", "swish"]
+_ACTIVATIONS = {"none": nn.Identity(), "relu": torch.relu_, "gelu": functional.gelu, "swish": functional.silu}
+_onednn: Any = torch.ops.mkldnn
+
+
+def _uses_onednn(hardware: Hardware) -> bool:
+    if hardware.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return x86 and (hardware.dtype == torch.float32 or _onednn._is_mkldnn_bf16_supported())
+
+
+class Linear(nn.Module):
+    """`activation(x @ weight.T + bias)`, or `x @ weight.T + bias + residual`."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, hardware: Hardware, activation: Activation = "none"
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        self.fused = _uses_onednn(hardware)
+        weight = weight.detach().to(hardware.device, hardware.dtype).contiguous()
+        self.weight = _onednn._reorder_linear_weight(weight, 512) if self.fused else weight
+        self.bias = None if bias is None else bias.detach().to(hardware.device, hardware.dtype)
+
+    @classmethod
+    def like(cls, layer: Any, hardware: Hardware, activation: Activation = "none") -> "Linear":
+        return cls(layer.weight, layer.bias, hardware, activation)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if not self.fused:
+            y = _ACTIVATIONS[self.activation](functional.linear(x, self.weight, self.bias))
+            return y if residual is None else y.add_(residual)
+        if residual is not None:
+            return _onednn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+        algorithm = "none" if self.activation == "gelu" else ""
+        return _onednn._linear_pointwise(x, self.weight, self.bias, self.activation, [], algorithm)
+
+
+class Conv(nn.Module):
+    """`relu(norm(conv(x)) + residual)` on channels-last input. The residual's memory is reused."""
+
+    def __init__(self, conv: Any, norm: Any | None, relu: bool, hardware: Hardware) -> None:
+        super().__init__()
+        weight = conv.weight.detach()
+        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
+        if norm is not None:
+            scale = norm.weight.detach() * (norm.running_var + getattr(norm, "eps", 1e-5)).rsqrt()
+            weight = weight * scale[:, None, None, None]
+            bias = (bias - norm.running_mean) * scale + norm.bias.detach()
+        self.relu = relu
+        self.fused = _uses_onednn(hardware)
+        self.shape = (list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups)
+        self.bias = bias.to(hardware.device, hardware.dtype)
+        self.weight = weight.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)
+        if self.fused:
+            typical_input = [1, conv.in_channels, 24, 32]
+            self.weight = _onednn._reorder_convolution_weight(self.weight, *self.shape, typical_input)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if not self.fused:
+            padding, stride, dilation, groups = self.shape
+            y = functional.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
+            y = y if residual is None else y.add_(residual)
+            return y.relu_() if self.relu else y
+        arguments = (x, self.weight, self.bias, *self.shape)
+        if residual is None:
+            return _onednn._convolution_pointwise(*arguments, "relu" if self.relu else "none", [], "")
+        last = "relu" if self.relu else None
+        return _onednn._convolution_pointwise_.binary(residual, *arguments, "add", 1.0, last, [], "")
+
+
+class Bottleneck(nn.Module):
+    """A ResNet block: three convolutions, the last of which adds the shortcut. Its input is overwritten."""
+
+    def __init__(self, first: Conv, second: Conv, third: Conv, shortcut: Conv | None) -> None:
+        super().__init__()
+        self.first, self.second, self.third, self.shortcut = first, second, third, shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.third(self.second(self.first(x)), x if self.shortcut is None else self.shortcut(x))
