@@ -25,7 +25,7 @@ def _uses_onednn(hardware: Hardware) -> bool:
 
 
 class Linear(nn.Module):
-    """`activation(x @ weight.T + bias)`, or `x @ weight.T + bias + residual`."""
+    """`activation(x @ weight.T + bias)`."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None, hardware: Hardware, activation: Activation = "none"
@@ -41,18 +41,21 @@ class Linear(nn.Module):
     def like(cls, layer: Any, hardware: Hardware, activation: Activation = "none") -> "Linear":
         return cls(layer.weight, layer.bias, hardware, activation)
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         if not self.fused:
-            y = _ACTIVATIONS[self.activation](functional.linear(x, self.weight, self.bias))
-            return y if residual is None else y.add_(residual)
-        if residual is not None:
-            return _onednn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+            return _ACTIVATIONS[self.activation](functional.linear(x, self.weight, self.bias))
         algorithm = "none" if self.activation == "gelu" else ""
         return _onednn._linear_pointwise(x, self.weight, self.bias, self.activation, [], algorithm)
 
+    def add(self, x: Tensor, residual: Tensor) -> Tensor:
+        """The product plus the residual, with no activation."""
+        if not self.fused:
+            return functional.linear(x, self.weight, self.bias).add_(residual)
+        return _onednn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+
 
 class Conv(nn.Module):
-    """`relu(norm(conv(x)) + residual)` on channels-last input. The residual's memory is reused."""
+    """`relu(norm(conv(x)) + residual)` on channels-last input."""
 
     def __init__(self, conv: Any, norm: Any | None, relu: bool, hardware: Hardware) -> None:
         super().__init__()
@@ -62,7 +65,12 @@ class Conv(nn.Module):
             scale = norm.weight.detach() * (norm.running_var + getattr(norm, "eps", 1e-5)).rsqrt()
             weight = weight * scale[:, None, None, None]
             bias = (bias - norm.running_mean) * scale + norm.bias.detach()
-        self.relu = relu
+        self.relu, self.stride, self.linear = relu, conv.stride, None
+        if weight.shape[2:] == (1, 1) and not any(conv.padding) and conv.groups == 1:
+            # As convolutions, oneDNN lays these weights out anew for some input sizes, at many times the cost
+            # of the arithmetic. As matrix products they keep one layout.
+            self.linear = Linear(weight.flatten(1), bias, hardware, "relu" if relu else "none")
+            return
         self.fused = _uses_onednn(hardware)
         self.shape = (list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups)
         self.bias = bias.to(hardware.device, hardware.dtype)
@@ -72,20 +80,26 @@ class Conv(nn.Module):
             self.weight = _onednn._reorder_convolution_weight(self.weight, *self.shape, typical_input)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if not self.fused:
+        if self.linear is not None:
+            pixels = x.permute(0, 2, 3, 1)[:, :: self.stride[0], :: self.stride[1]].contiguous()
+            if residual is None:
+                return self.linear(pixels).permute(0, 3, 1, 2)
+            y = self.linear.add(pixels, residual.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        elif self.fused:
+            activation = "relu" if self.relu and residual is None else "none"
+            y = _onednn._convolution_pointwise(x, self.weight, self.bias, *self.shape, activation, [], "")
+            if residual is None:
+                return y
+            y.add_(residual)
+        else:
             padding, stride, dilation, groups = self.shape
             y = functional.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
             y = y if residual is None else y.add_(residual)
-            return y.relu_() if self.relu else y
-        arguments = (x, self.weight, self.bias, *self.shape)
-        if residual is None:
-            return _onednn._convolution_pointwise(*arguments, "relu" if self.relu else "none", [], "")
-        last = "relu" if self.relu else None
-        return _onednn._convolution_pointwise_.binary(residual, *arguments, "add", 1.0, last, [], "")
+        return y.relu_() if self.relu else y
 
 
 class Bottleneck(nn.Module):
-    """A ResNet block: three convolutions, the last of which adds the shortcut. Its input is overwritten."""
+    """A ResNet block: three convolutions, the last of which adds the shortcut."""
 
     def __init__(self, first: Conv, second: Conv, third: Conv, shortcut: Conv | None) -> None:
         super().__init__()
