@@ -1,6 +1,6 @@
 """Pairs predictions with references by image id, and reports whatever does not pair up."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .coco import ImageId
@@ -23,54 +23,52 @@ class Alignment:
 def align(systems: Mapping[str, Captions], references: Captions) -> Alignment:
     """Takes (image id, caption) pairs. An id typed as text matches the same number: "000042" is 42."""
     groups = group_references(references)
-    names = {_key(image_id): image_id for image_id in groups}
     notes: list[str] = []
-    indexed = {system: _index(system, captions, names, notes) for system, captions in systems.items()}
-    shared = [key for key in names if all(key in captions for captions in indexed.values())]
+    indexed = {system: _index(system, captions, groups.keys(), notes) for system, captions in systems.items()}
+    shared = [image for image in groups if all(image in captions for captions in indexed.values())]
     if not shared:
         raise MetricError(f"{' and '.join(systems)} have no image in common. Use results for the same split.")
+    scored = set(shared)
     lacking = "no prediction" if len(systems) == 1 else "no prediction from at least one system"
-    notes += _note(f"Not scored, with references but {lacking}", _without(names, set(shared)))
+    notes += _note(f"Not scored, with references but {lacking}", [i for i in groups if i not in scored])
     return Alignment(
-        [names[key] for key in shared],
-        {system: [captions[key] for key in shared] for system, captions in indexed.items()},
-        [groups[names[key]] for key in shared],
+        shared,
+        {system: [captions[image] for image in shared] for system, captions in indexed.items()},
+        [groups[image] for image in shared],
         notes,
     )
 
 
 def group_references(references: Captions) -> dict[ImageId, list[str]]:
-    """The captions of each image, under its id as first written."""
-    names: dict[ImageId, ImageId] = {}
+    """The captions of each image. A file that has both 42 and "42" means one image."""
+    spellings: dict[str, ImageId] = {}
     groups: dict[ImageId, list[str]] = {}
     for image_id, caption in references:
-        groups.setdefault(names.setdefault(_key(image_id), image_id), []).append(caption)
+        groups.setdefault(spellings.setdefault(str(image_id), image_id), []).append(caption)
     return groups
 
 
-def _key(image_id: ImageId) -> ImageId:
-    return int(image_id) if isinstance(image_id, str) and image_id.strip().isdecimal() else image_id
-
-
-def _without(names: Mapping[ImageId, ImageId], kept: set[ImageId]) -> list[ImageId]:
-    return [name for key, name in names.items() if key not in kept]
+def _unpadded(image_id: ImageId) -> str:
+    text = str(image_id).strip()
+    return (text.lstrip("0") or "0") if text.isdecimal() else str(image_id)
 
 
 def _index(
-    system: str, captions: Captions, names: Mapping[ImageId, ImageId], notes: list[str]
+    system: str, captions: Captions, known: Collection[ImageId], notes: list[str]
 ) -> dict[ImageId, str]:
     """One system's caption for each image that has references. Adds to `notes`."""
+    spellings = {_unpadded(image): image for image in known} | {str(image): image for image in known}
     found: dict[ImageId, str] = {}
     unknown, retyped, repeated, conflicting = [], [], [], []
     for image_id, caption in captions:
-        key = _key(image_id)
-        if key not in names:
+        image = spellings.get(str(image_id), spellings.get(_unpadded(image_id)))
+        if image is None:
             unknown.append(image_id)
-        elif key in found:
-            (repeated if found[key] == caption else conflicting).append(image_id)
+        elif image in found:
+            (repeated if found[image] == caption else conflicting).append(image_id)
         else:
-            found[key] = caption
-            if image_id != names[key]:
+            found[image] = caption
+            if image_id != image:
                 retyped.append(image_id)
     if conflicting:
         raise MetricError(
@@ -80,13 +78,13 @@ def _index(
     if not found:
         raise MetricError(
             f"No prediction in {system} has references. It names {_listed(unknown)}, and the references name "
-            f"{_listed(names.values())}. Check that both cover the same split and use the same ids."
+            f"{_listed(known)}. Check that both cover the same split and use the same ids."
         )
     notes += _note(f"{system}: not scored, with a prediction but no references", unknown)
     notes += _note(f"{system}: duplicate predictions with the same caption, scored once", repeated)
     notes += _note(f"{system}: ids typed as text were matched with the same numbers", retyped)
     notes += _note(
-        f"{system}: empty captions, scored as they are", [names[k] for k in found if not found[k].strip()]
+        f"{system}: empty captions, scored as they are", [i for i in found if not found[i].strip()]
     )
     return found
 

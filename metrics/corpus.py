@@ -1,6 +1,6 @@
 """The text being scored: checked and tokenised once, in the forms that the metrics need."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -53,8 +53,13 @@ class Corpus:
         return Batch(vocabulary.encode(self.candidates, separator), self.images, references, self.groups)
 
 
+def _is_list(value: object) -> bool:
+    """A string or a dict would be scored letter by letter, or by its keys."""
+    return type(value) is list or (isinstance(value, Sized) and not isinstance(value, str | Mapping))
+
+
 def prepare_captions(captions: Sequence[str], tokenized: bool) -> list[str]:
-    if isinstance(captions, str | Mapping):
+    if not _is_list(captions):
         raise MetricError(f"Captions must come as a list of strings, not as a {type(captions).__name__}.")
     for caption in captions:
         if not isinstance(caption, str):
@@ -64,7 +69,7 @@ def prepare_captions(captions: Sequence[str], tokenized: bool) -> list[str]:
 
 def prepare_references(references: Sequence[Sequence[str]], tokenized: bool) -> tuple[list[str], Runs]:
     """All references in one list, and how they divide among the images."""
-    if isinstance(references, Mapping) or any(isinstance(group, str) for group in references):
+    if isinstance(references, Mapping) or not all(map(_is_list, references)):
         raise MetricError(
             "References must be a list with a list of strings for each image: [[first, second], ...]."
         )

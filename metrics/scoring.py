@@ -11,7 +11,9 @@ from .cider import cider_d
 from .corpus import Corpus, prepare_captions, prepare_references
 from .errors import MetricError
 from .idf import Idf, digest_references
+from .meteor import check_meteor, meteor_statistics, pool_meteor
 from .rouge import rouge_l
+from .spice import spice, spice_classpath
 
 DEFAULT_METRICS = ("bleu", "rouge", "cider")
 # Part of every signature. Raise it with any change that can move a score.
@@ -55,8 +57,10 @@ METRICS = {
         lambda corpus, _: bleu_statistics(corpus.words, corpus.overlaps),
         pool_bleu,
     ),
+    "meteor": Metric(("METEOR",), lambda corpus, _: meteor_statistics(corpus), pool_meteor, check_meteor),
     "rouge": Metric(("ROUGE-L",), lambda corpus, _: _counted(rouge_l(corpus.fields)), _mean),
     "cider": Metric(("CIDEr",), _cider, _mean),
+    "spice": Metric(("SPICE",), lambda corpus, _: _counted(spice(corpus)), _mean, spice_classpath),
 }
 
 

@@ -1,11 +1,47 @@
-"""The scoring tokeniser."""
+"""The scoring tokeniser: lower-case Penn Treebank tokens without punctuation, as in the COCO tool."""
 
 import re
 from collections.abc import Iterable
 
-_TOKEN = re.compile(r"\w+(?=n't)|n't|'s\b|\w+(?:[-/]\w+)*|[&$%#]")
+from .lexer import FUSED, KEEPS_STOP, lex
+
+# The COCO tool also means to drop brackets, but looks for "-LRB-" after lower-casing, so "-lrb-" stays.
+DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "--", "..."])
+# The COCO tool reads all captions as one text, so a final "B." loses its stop only if the next caption
+# opens with a word such as "A" or "The". Most do, and taking that as given keeps captions independent.
+NEXT_CAPTION = "\nA "
+NEXT_WORD = " a "
+
+# Finds every caption in which a space may lie inside a token, or a token depend on what follows a space.
+_CROSSES_SPACE = re.compile(
+    r"[.<\d)](?:(?<=<)|(?<=[\d)])\s\d|(?<=\.)(?:\s[.\d]|(?<![A-Za-z]{2}\.)(?<=[A-Za-z]\.)))"
+)
+_LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
+_PLAIN = re.compile(rf"(?!{FUSED}|(?:{KEEPS_STOP})\.)([A-Za-z]+)[.,]?")
 
 
 def tokenize(captions: Iterable[str]) -> list[str]:
-    """Each caption as lower-case tokens separated by spaces, without punctuation."""
-    return [" ".join(_TOKEN.findall(caption.lower())) for caption in captions]
+    """Each caption as lower-case tokens separated by spaces. A line break counts as a space."""
+    tokens_of = _Chunks().__getitem__
+    lines = []
+    for caption in captions:
+        if not caption.isprintable():
+            caption = _LINE_BREAK.sub(" ", caption)
+        if _CROSSES_SPACE.search(caption):
+            lines.append(_kept(lex(caption, NEXT_CAPTION)))
+        else:
+            lines.append(" ".join(filter(None, map(tokens_of, caption.split(" ")))))
+    return lines
+
+
+class _Chunks(dict[str, str]):
+    """The tokens of each stretch between spaces. Captions repeat few words, so each is worked out once."""
+
+    def __missing__(self, chunk: str) -> str:
+        plain = _PLAIN.fullmatch(chunk)
+        self[chunk] = tokens = plain[1].lower() if plain else _kept(lex(chunk, NEXT_WORD))
+        return tokens
+
+
+def _kept(tokens: Iterable[str]) -> str:
+    return " ".join(token.lower() for token in tokens if token not in DROPPED)
