@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
@@ -150,9 +151,20 @@ def agreement() -> None:
         same = metrics.score([group[0] for group in candidates], references, tokenized=True)
         for label, ours in (("same tokens", same), ("raw text", metrics.score(captions, coco().references))):
             print(
-                f"System {name}, {label}: largest gap {np.abs(list(ours.corpus.values()) - corpus).max():.1e} "
-                f"for the corpus, {np.abs(list(ours.per_image.values()) - per_image).max():.1e} for an image"
+                f"System {name}, {label}: largest gap {abs(list(ours.corpus.values()) - corpus).max():.1e} "
+                f"for the corpus, {abs(list(ours.per_image.values()) - per_image).max():.1e} for an image"
             )
+
+
+def meteor() -> None:
+    captions, references = coco().systems["a"], coco().references
+    tokens = official_tokens(references), official_tokens([[caption] for caption in captions])
+    corpus, per_image = Meteor().compute_score(*(dict(enumerate(groups)) for groups in tokens))
+    ours = metrics.score(captions, references, ["meteor"])
+    print(
+        f"METEOR {corpus:.4f}, raw text: gap {abs(ours.corpus['METEOR'] - corpus):.1e} for the corpus, "
+        f"at most {abs(ours.per_image['METEOR'] - per_image).max():.1e} for an image"
+    )
 
 
 def calibration(trials: int = 2000) -> None:
@@ -169,7 +181,7 @@ def calibration(trials: int = 2000) -> None:
     print(f"False positives at the 5% level, in {trials:,} trials of 100 images: {rates}")
 
 
-PARTS = {part.__name__: part for part in (speed, command, growth, reward, agreement, calibration)}
+PARTS = {part.__name__: part for part in (speed, command, growth, reward, agreement, meteor, calibration)}
 
 if __name__ == "__main__":
     if not REFERENCES.is_file():

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from unicodedata import is_normalized
 
 from .coco import ImageId
 from .errors import MetricError
@@ -31,6 +32,14 @@ def align(systems: Mapping[str, Captions], references: Captions) -> Alignment:
     scored = set(shared)
     lacking = "no prediction" if len(systems) == 1 else "no prediction from at least one system"
     notes += _note(f"Not scored, with references but {lacking}", [i for i in groups if i not in scored])
+    notes += _note(
+        "Text not in Unicode form NFC is scored as written, so its accents may not match",
+        [
+            i
+            for i in shared
+            if not is_normalized("NFC", " ".join(groups[i] + [c[i] for c in indexed.values()]))
+        ],
+    )
     return Alignment(
         shared,
         {system: [captions[image] for image in shared] for system, captions in indexed.items()},

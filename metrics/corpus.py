@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import MetricError
 from .ngrams import Overlap, find_overlaps
-from .sentences import Batch, Runs, Vocabulary
+from .sentences import Batch, Runs, Sentences, Vocabulary
 from .tokenizer import tokenize
 
 
@@ -34,23 +34,26 @@ class Corpus:
             yield candidate, self.references[start : start + self.groups.lengths[image]]
 
     @cached_property
-    def words(self) -> Batch:
-        """Split at any white space, as the COCO tool's BLEU and CIDEr do."""
-        return self._encode(None)
+    def fields(self) -> Batch:
+        """Split at each space, as the COCO tool's ROUGE-L does: "1 1/2" is one token, and so is ""."""
+        candidates, references, _ = self._encoded
+        return Batch(candidates, self.images, references, self.groups)
 
     @cached_property
-    def fields(self) -> Batch:
-        """Split at each space, as its ROUGE-L does: "1 1/2" is one token, and so is an empty caption."""
-        return self._encode(" ")
+    def words(self) -> Batch:
+        """Split at any white space, as its BLEU and CIDEr do. Only the distinct fields are split again."""
+        candidates, references, distinct = self._encoded
+        words = Vocabulary(self.known_words).encode(distinct)
+        return Batch(candidates.expand(words), self.images, references.expand(words), self.groups)
 
     @cached_property
     def overlaps(self) -> list[Overlap]:
         return find_overlaps(self.words)
 
-    def _encode(self, separator: str | None) -> Batch:
-        vocabulary = Vocabulary(self.known_words)
-        references = vocabulary.encode(self.references, separator)
-        return Batch(vocabulary.encode(self.candidates, separator), self.images, references, self.groups)
+    @cached_property
+    def _encoded(self) -> tuple[Sentences, Sentences, list[str]]:
+        fields = Vocabulary({})
+        return fields.encode(self.candidates, " "), fields.encode(self.references, " "), list(fields.ids)
 
 
 def _is_list(value: object) -> bool:
@@ -69,7 +72,7 @@ def prepare_captions(captions: Sequence[str], tokenized: bool) -> list[str]:
 
 def prepare_references(references: Sequence[Sequence[str]], tokenized: bool) -> tuple[list[str], Runs]:
     """All references in one list, and how they divide among the images."""
-    if isinstance(references, Mapping) or not all(map(_is_list, references)):
+    if not _is_list(references) or not all(map(_is_list, references)):
         raise MetricError(
             "References must be a list with a list of strings for each image: [[first, second], ...]."
         )

@@ -68,6 +68,12 @@ class Sentences:
         places, runs = self.runs.select(sentences)
         return Sentences(self.tokens[places], runs)
 
+    def expand(self, pieces: "Sentences") -> "Sentences":
+        """Replaces each token by the sentence of that number in `pieces`."""
+        expanded = pieces.select(self.tokens)
+        lengths = np.bincount(self.runs.owners, expanded.runs.lengths, len(self))
+        return Sentences(expanded.tokens, Runs(lengths.astype(np.int64)))
+
 
 class Vocabulary:
     """Numbers words as it meets them, after those already `known`."""

@@ -12,12 +12,20 @@ DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "-
 NEXT_CAPTION = "\nA "
 NEXT_WORD = " a "
 
-# Finds every caption in which a space may lie inside a token, or a token depend on what follows a space.
+# Captions in which a token may hold a space, or depend on what follows one, are lexed whole. The pattern
+# opens with one character class because the search then skips to those characters.
 _CROSSES_SPACE = re.compile(
-    r"[.<\d)](?:(?<=<)|(?<=[\d)])\s\d|(?<=\.)(?:\s[.\d]|(?<![A-Za-z]{2}\.)(?<=[A-Za-z]\.)))"
+    r"""[.<\d)] (?:
+        (?<=<)                                    # a tag
+      | (?<=[\d)]) \s \d                          # 1 1/2, or a telephone number
+      | (?<=\.) \s [.\d]                          # . . . or no. 5
+      | (?<=[A-Za-z]\.) (?<![A-Za-z]{2}\.)        # an initial
+    )""",
+    re.VERBOSE,
 )
 _LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
-_PLAIN = re.compile(rf"(?!{FUSED}|(?:{KEEPS_STOP})\.)([A-Za-z]+)[.,]?")
+# An ordinary word, perhaps before a comma or full stop, which needs no lexer.
+_PLAIN = re.compile(rf"(?!{FUSED}|(?=\w+\.)(?:{KEEPS_STOP})\.)([A-Za-z]+(?:-[A-Za-z]+)*)[.,]?")
 
 
 def tokenize(captions: Iterable[str]) -> list[str]:

@@ -36,6 +36,12 @@ def test_references_whose_ids_differ_only_in_padding_stay_apart():
     assert (aligned.systems, aligned.references) == ({"r": ["a", "b"]}, [["one"], ["other"]])
 
 
+@pytest.mark.parametrize("pair", [("cafe\u0301", "café"), ("café", "cafe\u0301")])
+def test_decomposed_accents_are_reported(pair):
+    (note,) = align({"r": [(1, pair[0])]}, [(1, pair[1])]).notes
+    assert "NFC" in note
+
+
 def test_several_systems_keep_the_images_they_share():
     aligned = align({"x": [(1, "a"), (2, "b")], "y": [(2, "c"), (3, "d")]}, REFERENCES)
     assert aligned.systems == {"x": ["b"], "y": ["c"]}
