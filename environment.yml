@@ -1,0 +1,12 @@
+# The `paper` recipe needs detectron2, which is on conda-forge and not on PyPI.
+# capmill and its other dependencies go on top with pip: `make install-paper` does both.
+name: capmill
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2
+  - pytorch>=2.9
+  - torchvision>=0.24
+  - pip
