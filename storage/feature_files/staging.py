@@ -1,0 +1,23 @@
+"""An export appears whole or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import DataError
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to write a file or folder, which becomes `path` if the block finishes."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise DataError(f"{path} already exists. Delete it, or export under another name")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
+            partial = Path(folder, "partial")
+            yield partial
+            partial.replace(path)
+    except OSError as error:
+        raise DataError(f"{path} could not be written ({error}). Export to another place") from error
