@@ -1,8 +1,8 @@
 """Penn Treebank tokens, as the COCO tool's tokeniser (Stanford's, version 3.4.1) gives them.
 
 At each place the rule that reaches furthest wins, and of two equal ones the earlier. A rule's group `next`
-counts towards its reach but is left for the following token. The word lists and character ranges were
-found by running that tokeniser.
+counts towards its reach but is left for the following token. Odd rules are deliberate: the tests compare
+the tokens with that tokeniser's.
 """
 # ruff: noqa: RUF001 (telling look-alike quotes apart is this file's job)
 
@@ -60,6 +60,7 @@ TAG = (
     rf"""|{_TAG_NAME}(?: +{_TAG_NAME}(?: *= *(?:'[^']*'|"[^"]*"))?)* */?) *>"""
 )
 _PATH = r"""[^ \t\n"<>|()]+[^ \t\n"<>|.!?(){},-]"""
+# ",-_" is a range: it keeps digits and capitals out of a bare host name.
 _HOST = (
     r"""(?i:www)\.(?:[^ \t\n"<>|.!?(){},]+\.)+[A-Za-z]{2,4}""",
     r"""(?:[^ \t\n"`'<>|.!?(){}$,-_]+\.)+(?i:com|net|org|edu)""",

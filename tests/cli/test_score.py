@@ -42,7 +42,7 @@ def test_json_is_one_object_and_notes_go_to_standard_error(run):
 
 def test_the_table_has_the_chosen_metrics_the_count_and_the_signature(run):
     output = run(CAPTIONS, "--metrics", "CIDEr, rouge").stdout
-    assert output.split()[:4] == [
+    assert output.split()[4:8] == [
         "ROUGE-L",
         f"{EXPECTED.corpus['ROUGE-L']:.4f}",
         "CIDEr",
@@ -54,7 +54,7 @@ def test_the_table_has_the_chosen_metrics_the_count_and_the_signature(run):
 def test_per_image_scores(run):
     rows = json.loads(run(CAPTIONS, "--per-image", "--json").stdout)["per_image"]
     assert {row["image_id"]: row["CIDEr"] for row in rows} == dict(enumerate(EXPECTED.per_image["CIDEr"], 1))
-    assert run(CAPTIONS, "--per-image").stdout.splitlines()[3].split() == ["3"] + ["0.0000"] * 6
+    assert run(CAPTIONS, "--per-image").stdout.splitlines()[4].split() == ["3"] + ["0.0000"] * 6
 
 
 def test_one_image_needs_a_fixed_idf(run):
