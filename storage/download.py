@@ -74,9 +74,7 @@ DATASETS: dict[str, Sequence[Archive]] = {
 def download(dataset: str, folder: Path, progress: Progress = lambda *_: None) -> None:
     """Safe to run again: finished archives are skipped, and a partial one goes on from its last byte."""
     if dataset not in DATASETS:
-        raise DataError(
-            f"There is no dataset called {dataset!r} to download. Use one of: {', '.join(DATASETS)}"
-        )
+        raise DataError(f"There is no dataset called {dataset!r} to download. Use one of: {', '.join(DATASETS)}")
     work = folder / ".download"
     try:
         work.mkdir(parents=True, exist_ok=True)
@@ -86,9 +84,7 @@ def download(dataset: str, folder: Path, progress: Progress = lambda *_: None) -
     except Timeout:
         raise DataError(f"Another download into {folder} is running. Wait for it to finish") from None
     except OSError as error:
-        raise DataError(
-            f"{folder} could not be written ({error}). Fix that, then run the command again"
-        ) from error
+        raise DataError(f"{folder} could not be written ({error}). Fix that, then run the command again") from error
 
 
 def _install(archive: Archive, path: Path, folder: Path, progress: Progress) -> None:

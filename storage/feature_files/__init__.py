@@ -39,9 +39,7 @@ def read_features(path: Path, width: int = WIDTH) -> Iterator[ImageFeatures]:
         records = _read_folder(path, width) if path.is_dir() else _read_file(path, width)
         yield from _at_least_one(records, f"{path} holds no features. Give a TSV, an HDF5 or a folder of npz")
     except OSError as error:
-        raise DataError(
-            f"{error.filename or path} cannot be read ({error.strerror}). Check the path"
-        ) from error
+        raise DataError(f"{error.filename or path} cannot be read ({error.strerror}). Check the path") from error
 
 
 def write_features(path: Path, records: Iterable[ImageFeatures], kind: str) -> None:
@@ -49,9 +47,7 @@ def write_features(path: Path, records: Iterable[ImageFeatures], kind: str) -> N
     if kind not in WRITERS:
         raise DataError(f"There is no feature format called {kind!r}. Use one of: {', '.join(WRITERS)}")
     with staged(path) as place:
-        WRITERS[kind](
-            place, _at_least_one(records, "There are no features to export. Build the regions first")
-        )
+        WRITERS[kind](place, _at_least_one(records, "There are no features to export. Build the regions first"))
 
 
 def _suffix(path: Path) -> str:
@@ -62,9 +58,7 @@ def _suffix(path: Path) -> str:
 def _read_file(path: Path, width: int) -> Iterator[ImageFeatures]:
     path.stat()
     if _suffix(path) not in _READERS:
-        raise DataError(
-            f"{path} is not a feature file. Give a .tsv, a .hdf5, or a whole folder of npz or npy"
-        )
+        raise DataError(f"{path} is not a feature file. Give a .tsv, a .hdf5, or a whole folder of npz or npy")
     return _READERS[_suffix(path)](path, width)
 
 

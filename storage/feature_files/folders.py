@@ -28,11 +28,7 @@ def read_array_file(path: Path, folder: Path, width: int) -> ImageFeatures:
         features = checked_features(arrays["feat"], width)
         boxes = arrays["boxes"] if "boxes" in arrays else _boxes_beside(folder, name)
         boxes = None if boxes is None else checked_boxes(boxes, len(features))
-        size = (
-            (int(arrays["image_w"]), int(arrays["image_h"]))
-            if {"image_w", "image_h"} <= set(arrays)
-            else None
-        )
+        size = (int(arrays["image_w"]), int(arrays["image_h"])) if {"image_w", "image_h"} <= set(arrays) else None
     except (ValueError, TypeError, EOFError, BadZipFile, zlib.error) as error:
         raise damaged(str(path), error) from None
     return ImageFeatures(image_id(name.as_posix()), features, boxes, size)

@@ -29,8 +29,7 @@ def write_karpathy(path: Path, images: Iterable[CaptionedImage], dataset: str) -
 def _entry(image: CaptionedImage, number: int, sentence_ids: Iterator[int]) -> dict[str, Any]:
     folder, _, name = image.file_name.rpartition("/")
     sentences = [
-        {"tokens": tokens, "raw": raw, "imgid": number, "sentid": next(sentence_ids)}
-        for raw, tokens in image.captions
+        {"tokens": tokens, "raw": raw, "imgid": number, "sentid": next(sentence_ids)} for raw, tokens in image.captions
     ]
     is_number = image.image_id.isdecimal() and str(int(image.image_id)) == image.image_id
     return {

@@ -45,9 +45,7 @@ def _header(cells: list[str]) -> tuple[str, ...] | None:
 def _record(cells: list[str], layout: tuple[str, ...] | None, width: int) -> ImageFeatures:
     if layout is None or len(cells) != len(layout):
         expected = len(layout) if layout else "6 or 10"
-        raise ValueError(
-            f"it is cut off or in another layout, with {len(cells)} of {expected} tab-separated columns"
-        )
+        raise ValueError(f"it is cut off or in another layout, with {len(cells)} of {expected} tab-separated columns")
     row = dict(zip(layout, cells, strict=True))
     if not row["image_id"]:
         raise ValueError("its image id is empty")
@@ -87,9 +85,7 @@ def _classes(row: dict[str, str], kind: str, regions: int) -> Classes | None:
     """Extractors with no such head write zeros, which would otherwise read as the first class."""
     if f"{kind}_id" not in row or f"{kind}_conf" not in row:
         return None
-    found = Classes(
-        _array(row, f"{kind}_id", "<i8", (regions,)), _array(row, f"{kind}_conf", "<f4", (regions,))
-    )
+    found = Classes(_array(row, f"{kind}_id", "<i8", (regions,)), _array(row, f"{kind}_conf", "<f4", (regions,)))
     return found if found.ids.any() or found.scores.any() else None
 
 
@@ -102,9 +98,7 @@ def write_tsv(path: Path, records: Iterable[ImageFeatures], layout: tuple[str, .
 
 def _row(record: ImageFeatures) -> dict[str, str | int]:
     if record.boxes is None or record.size is None:
-        raise DataError(
-            f"Image {record.image_id} has no boxes or no size, which a TSV needs. Use npz or hdf5"
-        )
+        raise DataError(f"Image {record.image_id} has no boxes or no size, which a TSV needs. Use npz or hdf5")
     if any(character in record.image_id for character in '\t\r\n"'):
         raise DataError(f"The image id {record.image_id!r} cannot go in a TSV. Rename the file, or use hdf5")
     regions = len(record.features)

@@ -1,0 +1,88 @@
+"""Reads the features of chosen pictures, in any order, holding only the row groups that are still needed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import shards
+from .errors import DataError
+from .snapshots import Table
+from .store import Store
+
+
+class MissingFeaturesError(DataError):
+    pass
+
+
+def read_vectors(store: Store, table: Table, column: str, keys: Sequence[str]) -> np.ndarray:
+    """A column of float lists as (keys, width), in the keys' order."""
+    found = np.empty((len(keys), 0), np.float32)
+    for places, rows, shard, _ in _matches(store, table, keys):
+        values = shards.vectors(shards.read(store.root, shard.path, [column])[column])
+        if not found.shape[1]:
+            found = np.empty((len(keys), values.shape[1]), np.float32)
+        found[places] = values[rows]
+    return found
+
+
+class TensorReader:
+    """A tensor column, such as `features` or `grid`, for a fixed list of keys."""
+
+    def __init__(self, store: Store, table: Table, column: str, keys: Sequence[str]) -> None:
+        self.root, self.column = store.root, column
+        self.groups = np.zeros(len(keys), np.int64)  # each key's row group, counted over all the shards
+        self.rows = np.zeros(len(keys), np.int64)  # and its row in that group
+        self.places: list[tuple[str, Any, int]] = []  # each row group's file, footer and number
+        for places, rows, shard, footer in _matches(store, table, keys):
+            starts = np.cumsum([0, *(footer.row_group(n).num_rows for n in range(footer.num_row_groups))])
+            groups = np.searchsorted(starts, rows, side="right") - 1
+            self.groups[places], self.rows[places] = groups + len(self.places), rows - starts[groups]
+            self.places += [(shard.path, footer, number) for number in range(footer.num_row_groups)]
+
+    def stream(self, batches: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        """For each batch of places in the list of keys, their matrices. Each row group is read once."""
+        uses = Counter(group for batch in batches for group in self.groups[batch].tolist())
+        held: dict[int, list[np.ndarray]] = {}
+        for batch in batches:
+            matrices = []
+            for group, row in zip(self.groups[batch].tolist(), self.rows[batch].tolist(), strict=True):
+                if group not in held:
+                    held[group] = self._read(group)
+                matrices.append(held[group][row])
+                uses[group] -= 1
+                if not uses[group]:
+                    del held[group]
+            yield matrices
+
+    def _read(self, group: int) -> list[np.ndarray]:
+        path, footer, number = self.places[group]
+        with shards.opened(self.root, path, footer) as file:
+            columns = [self.column, shards.TENSOR_ROWS[self.column]]
+            return shards.tensors(file.read_row_group(number, columns, use_threads=False), self.column)
+
+
+def _matches(store: Store, table: Table, keys: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray, Any, Any]]:
+    """For each shard that holds any of the keys: their places among the keys, their rows, it, and its footer."""
+    held, footers = [], []
+    for shard in table.shards:
+        with shards.opened(store.root, shard.path) as file:
+            held += file.read(["key"], use_threads=False)["key"].chunks
+            footers.append(file.metadata)
+    found = pc.index_in(pa.array(keys, pa.string()), pa.chunked_array(held, pa.string()))  # pyright: ignore
+    if found.null_count:
+        remedy = "Build again with that stage among --stages"
+        if table.imported:
+            remedy = f"The imported files lack them, {keys[found.to_pylist().index(None)]} for one"
+        raise MissingFeaturesError(
+            f"{found.null_count:,} of {len(keys):,} images have no {table.kind} features in {store}. {remedy}"
+        )
+    order = np.argsort(found.to_numpy())
+    rows, starts = found.to_numpy()[order], np.cumsum([0, *(shard.rows for shard in table.shards)])
+    bounds = np.searchsorted(rows, starts)
+    for number, shard in enumerate(table.shards):
+        if (inside := slice(bounds[number], bounds[number + 1])).start < inside.stop:
+            yield order[inside], rows[inside] - starts[number], shard, footers[number]

@@ -1,0 +1,150 @@
+"""A training run's folder. It holds all that captioning needs, so a copy of it works with no store."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from . import shards
+from .errors import DataError
+from .folder import Folder
+from .keys import key_of
+from .snapshots import FORMAT, read_versioned
+
+State = Literal["running", "finished", "failed"]
+UNSEALED = "?" * 32
+EVALUATION_TABLES = ("predictions", "scores", "evaluations")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    run: str
+    model: str
+    snapshot: int
+    preset: str
+    changes: dict[str, str]  # to the preset, as they were asked for
+    settings: dict[str, Any]
+    features: dict[str, dict[str, Any]]  # what made each table that the model reads
+    concepts: str | None  # the fingerprint of its concept model
+    widths: dict[str, int]  # of each input
+    data: str  # the fingerprint of what it trains and validates on
+    state: State = "running"
+    error: str | None = None
+    best: dict[str, float] = field(default_factory=dict)  # validation CIDEr of each phase's checkpoint
+    caveat: str | None = None  # to be shown with its validation scores
+    parent: str | None = None
+    created: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Folder
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def exists(self) -> bool:
+        return self.folder.exists("run.json")
+
+    def record(self) -> RunRecord:
+        return RunRecord(**read_versioned(self.read_bytes("run.json"), self.folder.path("run.json")))
+
+    def save_record(self, record: RunRecord) -> None:
+        self.folder.write("run.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
+
+    def is_live(self) -> bool:
+        with self.folder.lock("train", 0) as free:
+            return not free
+
+    def state(self) -> str:
+        state = self.record().state
+        return "interrupted" if state == "running" and not self.is_live() else state
+
+    def words(self) -> list[str]:
+        return json.loads(self.read_bytes("words.json"))
+
+    def save_words(self, words: list[str]) -> None:
+        self.folder.write("words.json", json.dumps(words, ensure_ascii=False).encode())
+
+    def table(self, kind: str) -> pa.Table:
+        return shards.read(self.folder, f"{kind}.parquet")
+
+    def save_table(self, kind: str, table: pa.Table) -> None:
+        self.folder.write(f"{kind}.parquet", shards.encode(table))
+
+    def checkpoint(self, name: str = "best") -> str:
+        """The file of `last`, of a phase's best, or of the `best` among those."""
+        best = self.record().best
+        if name == "best" and best:
+            name = max(best, key=lambda phase: best[phase])
+        if name not in (*best, "last") or not (name in best or self.folder.exists("last.safetensors")):
+            have = f"It has: best, {', '.join(best)}" if best else "It has not finished an epoch"
+            raise DataError(f"Run {self.name} has no checkpoint {name!r}. {have}")
+        return f"{name}.safetensors"
+
+    def export(self, destination: Folder, checkpoint: str = "best") -> None:
+        """A folder with one checkpoint, and all else that captioning needs."""
+        if destination.names() or destination.is_file():
+            raise DataError(f"{destination} is not empty. Name a new folder")
+        file, record = self.checkpoint(checkpoint), self.record()
+        for name in (file, "words.json", "trained.parquet", "curves.parquet", "concept_model.parquet"):
+            if name == file or self.folder.exists(name):
+                destination.write(name, self.read_bytes(name))
+        phase = file.removesuffix(".safetensors")
+        Run(destination).save_record(replace(record, best={phase: record.best.get(phase, 0.0)}))
+
+    def save_sealed(self, name: str, content: bytes) -> None:
+        """For a safetensors file whose header holds `UNSEALED`, which becomes the hash of the tensors."""
+        start = _payload_start(content)
+        header = content[:start].replace(UNSEALED.encode(), key_of(memoryview(content)[start:]).encode())
+        self.folder.write(name, header + content[start:])
+
+    def read_sealed(self, name: str) -> bytes:
+        content = self.read_bytes(name)
+        start = _payload_start(content)
+        if key_of(memoryview(content)[start:]).encode() not in content[:start]:
+            raise shards.DamagedError(self.folder.path(name), "its checksum is wrong")
+        return content
+
+    def damaged_files(self, thorough: bool) -> list[str]:
+        """Checkpoints are large, so they are read only when `thorough`."""
+        checks: dict[str, Any] = {"run.json": self.record, "words.json": self.words}
+        damaged = []
+        with suppress(DataError, TypeError):
+            for file in (f"{phase}.safetensors" for phase in self.record().best):
+                checks[file] = partial(self.read_sealed if thorough or not self.folder.exists(file) else str, file)
+        for path in self.folder.walk():
+            if path.endswith(".parquet"):
+                checks[path] = partial(shards.read, self.folder, path)
+        for file, check in checks.items():
+            try:
+                check()
+            except (DataError, ValueError, TypeError):
+                damaged.append(file)
+        return damaged
+
+    def read_bytes(self, name: str) -> bytes:
+        try:
+            return self.folder.read(name)
+        except FileNotFoundError:
+            raise shards.DamagedError(self.folder.path(name), "no such file") from None
+
+    def evaluations(self) -> list[str]:
+        names = self.folder.names("evaluations")
+        return [name for name in names if self.folder.exists(f"evaluations/{name}/evaluations.parquet")]
+
+    def evaluation_table(self, evaluation_id: str, kind: str) -> pa.Table:
+        return shards.read(self.folder, f"evaluations/{evaluation_id}/{kind}.parquet")
+
+    def save_evaluation(self, evaluation_id: str, tables: dict[str, pa.Table]) -> None:
+        """`evaluations.parquet` is written last, and marks the others as whole."""
+        for kind in EVALUATION_TABLES:
+            self.folder.write(f"evaluations/{evaluation_id}/{kind}.parquet", shards.encode(tables[kind]))
+
+
+def _payload_start(safetensors: bytes) -> int:
+    return 8 + int.from_bytes(safetensors[:8], "little")

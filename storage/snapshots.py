@@ -1,0 +1,59 @@
+"""A snapshot: the manifest of one finished build."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .errors import DataError
+from .shards import Shard
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str  # its schema; the table's name differs only for a named feature set
+    shards: tuple[Shard, ...]
+    made_by: dict[str, Any] = field(default_factory=dict)  # all that changes the result; hashed, it names the folder
+    imported: bool = False  # it cannot be remade, so no build replaces it
+
+    @property
+    def keyed_by(self) -> str:
+        """The column of `images` that its `key` holds. Imported features come with no picture to hash."""
+        return "image_id" if self.imported else "key"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    source: str  # the folder or caption file
+    images_root: str  # what the `path` column of `images` starts from
+    recipe: dict[str, Any]
+    tables: dict[str, Table]
+    notes: tuple[str, ...] = ()
+    coco: bool = False  # the pictures are COCO's own, which some detectors were trained on
+    number: int = field(default=0, compare=False)
+    created: str = field(default="", compare=False)
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes, path: str) -> "Snapshot":
+        fields = read_versioned(content, path)
+        tables = {
+            name: Table(**table | {"shards": tuple(Shard(**shard) for shard in table["shards"])})
+            for name, table in fields.pop("tables").items()
+        }
+        return cls(**fields | {"tables": tables, "notes": tuple(fields["notes"])})
+
+
+def read_versioned(content: bytes, path: str) -> dict[str, Any]:
+    """The fields of a manifest or a run's record, once its format is known to be one that we read."""
+    try:
+        fields = json.loads(content)
+        version = int(fields.pop("format"))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DataError(f"{path} is damaged. Restore it from a copy, or move it out of the store") from None
+    if version > FORMAT:
+        raise DataError(f"{path} has format {version}, and this capmill reads up to {FORMAT}. Upgrade capmill")
+    return fields

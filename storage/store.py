@@ -1,0 +1,139 @@
+"""A store: immutable shards, the numbered manifests that list them, and runs."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from . import shards
+from .errors import DataError
+from .folder import Folder
+from .runs import Run
+from .schemas import SCHEMAS
+from .snapshots import Snapshot, Table
+from .views import views_sql
+
+_MANIFEST = re.compile(r"(\d+)\.json")
+_OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql"}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Folder
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Store":
+        return cls(Folder.at(location))
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def check_is_ours(self) -> None:
+        """A store has a folder to itself, so that a slip of `--store` cannot write into other files."""
+        names = set(self.root.names()) - {"lost+found"}
+        if self.root.is_file() or (names and not names <= _OWN_NAMES and not self.numbers()):
+            raise DataError(f"{self} holds other files and is not a capmill store. Name a new or empty folder")
+
+    @contextmanager
+    def build_lock(self) -> Iterator[None]:
+        """Builds and `gc` take turns. Training and queries never wait."""
+        with self.root.lock("build", 0) as held:
+            if held:
+                yield
+                return
+        logging.getLogger(__name__).info("Waiting for another build of %s", self)
+        with self.root.lock("build"):
+            yield
+
+    def numbers(self) -> list[int]:
+        return sorted(int(m[1]) for name in self.root.names("snapshots") if (m := _MANIFEST.fullmatch(name)))
+
+    def latest(self) -> Snapshot | None:
+        numbers = self.numbers()
+        return self.snapshot(numbers[-1]) if numbers else None
+
+    def snapshot(self, which: int | str | None = None) -> Snapshot:
+        """The latest, or one by its number or by a name that it was given."""
+        numbers = self.numbers()
+        if not numbers:
+            raise DataError(f"{self} holds no build. Make one with: capmill build SOURCE --store {self}")
+        names = self.names() if isinstance(which, str) else {}
+        number = numbers[-1] if which is None else int(which) if str(which).isdecimal() else names.get(str(which))
+        if number not in numbers:
+            raise DataError(f"{self} has no snapshot {which}. List them with: capmill snapshots --store {self}")
+        path = f"snapshots/{number:06}.json"
+        return Snapshot.from_json(self.root.read(path), self.root.path(path))
+
+    def names(self) -> dict[str, int]:
+        return {name: int(self.root.read(f"names/{name}")) for name in self.root.names("names")}
+
+    def name_snapshot(self, name: str, which: int | str | None = None) -> None:
+        if checked_name(name).isdecimal():
+            raise DataError(f"{name} would be taken for a snapshot's number. Put a letter in the name")
+        try:
+            with self.build_lock():
+                self.root.write(f"names/{name}", str(self.snapshot(which).number).encode(), replace=False)
+        except FileExistsError:
+            raise DataError(f"Snapshot {self.names()[name]} is called {name}. Free the name with --forget") from None
+
+    def forget_name(self, name: str) -> None:
+        if name not in self.names():
+            raise DataError(f"No snapshot is called {name}")
+        self.root.remove(f"names/{name}")
+
+    def publish(self, snapshot: Snapshot, after: Snapshot | None) -> Snapshot:
+        """Creating the manifest is the one step that makes a build visible."""
+        snapshot = replace(snapshot, number=after.number + 1 if after else 1, created=now())
+        try:
+            self.root.write(f"snapshots/{snapshot.number:06}.json", snapshot.to_json(), replace=False)
+        except FileExistsError:
+            raise DataError(f"Another build published to {self} first. Build again; no work is lost") from None
+        self.refresh_views()
+        return snapshot
+
+    def refresh_views(self) -> None:
+        """Writers can race, so each one checks that what it wrote is still the truth."""
+        while snapshot := self.latest():
+            wanted = views_sql(snapshot, self.runs()).encode()
+            if self.root.exists("views.sql") and self.root.read("views.sql") == wanted:
+                return
+            self.root.write("views.sql", wanted)
+
+    def write_table(self, kind: str, table: pa.Table) -> Table:
+        """A table that is small enough to write anew whenever it changes."""
+        return Table(kind, (shards.write_shard(self.root, f"shards/{kind}", table),))
+
+    def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
+        parts = [shards.read(self.root, shard.path, columns) for shard in table.shards]
+        empty = SCHEMAS[table.kind].empty_table()
+        return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
+
+    def runs(self) -> list[Run]:
+        found = (Run(self.root / "runs" / name) for name in self.root.names("runs"))
+        return [run for run in found if run.exists()]
+
+    def run(self, name: str) -> Run:
+        """A run that exists."""
+        run = self.place_for_run(name)
+        if not run.exists():
+            known = ", ".join(run.name for run in self.runs()) or "none"
+            raise DataError(f"{self} has no run {name!r}. Its runs: {known}")
+        return run
+
+    def place_for_run(self, name: str) -> Run:
+        return Run(self.root / "runs" / checked_name(name))
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w.+-]{0,119}", name):
+        raise DataError(f"{name!r} cannot be a name. Use up to 120 letters, digits, dots, dashes and underscores")
+    return name
