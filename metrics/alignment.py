@@ -34,11 +34,7 @@ def align(systems: Mapping[str, Captions], references: Captions) -> Alignment:
     notes += _note(f"Not scored, with references but {lacking}", [i for i in groups if i not in scored])
     notes += _note(
         "Text not in Unicode form NFC is scored as written, so its accents may not match",
-        [
-            i
-            for i in shared
-            if not is_normalized("NFC", " ".join(groups[i] + [c[i] for c in indexed.values()]))
-        ],
+        [i for i in shared if not is_normalized("NFC", " ".join(groups[i] + [c[i] for c in indexed.values()]))],
     )
     return Alignment(
         shared,
@@ -62,9 +58,7 @@ def _unpadded(image_id: ImageId) -> str:
     return (text.lstrip("0") or "0") if text.isdecimal() else str(image_id)
 
 
-def _index(
-    system: str, captions: Captions, known: Collection[ImageId], notes: list[str]
-) -> dict[ImageId, str]:
+def _index(system: str, captions: Captions, known: Collection[ImageId], notes: list[str]) -> dict[ImageId, str]:
     """One system's caption for each image that has references. Adds to `notes`."""
     spellings = {_unpadded(image): image for image in known} | {str(image): image for image in known}
     found: dict[ImageId, str] = {}
@@ -92,9 +86,7 @@ def _index(
     notes += _note(f"{system}: not scored, with a prediction but no references", unknown)
     notes += _note(f"{system}: duplicate predictions with the same caption, scored once", repeated)
     notes += _note(f"{system}: ids typed as text were matched with the same numbers", retyped)
-    notes += _note(
-        f"{system}: empty captions, scored as they are", [i for i in found if not found[i].strip()]
-    )
+    notes += _note(f"{system}: empty captions, scored as they are", [i for i in found if not found[i].strip()])
     return found
 
 

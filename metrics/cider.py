@@ -77,9 +77,7 @@ class Cider:
     def score(self, candidates: Sequence[Sequence[int]], images: Sequence[int]) -> np.ndarray:
         """Scores each candidate against the references at its index in `images`."""
         if len(candidates) != len(images):
-            raise MetricError(
-                f"Got {len(candidates)} candidates but {len(images)} images. Give one for each."
-            )
+            raise MetricError(f"Got {len(candidates)} candidates but {len(images)} images. Give one for each.")
         used, local = np.unique(np.asarray(images, np.int64), return_inverse=True)
         if len(used) and (used[0] < 0 or used[-1] >= len(self._groups)):
             raise MetricError(f"Images are indices into the references, from 0 to {len(self._groups) - 1}.")

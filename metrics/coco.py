@@ -17,9 +17,7 @@ def read_results(path: str | Path) -> list[tuple[ImageId, str]]:
     """The image id and caption of each prediction, in the file's order."""
     content = _load(path)
     if isinstance(content, dict) and "images" in content:
-        raise MetricError(
-            f"{path} looks like references, not results. Give the results first: {RESULTS_SHAPE}"
-        )
+        raise MetricError(f"{path} looks like references, not results. Give the results first: {RESULTS_SHAPE}")
     entries = content.get("annotations") if isinstance(content, dict) else content
     if not isinstance(entries, list) or not entries:
         raise MetricError(f"{path} holds no list of predictions. A results file looks like {RESULTS_SHAPE}")
@@ -51,9 +49,7 @@ def write_results(path: str | Path, image_ids: Sequence[str], captions: Sequence
     try:
         Path(path).write_text(json.dumps(rows) + "\n", encoding="ascii")
     except OSError as error:
-        raise MetricError(
-            f"Cannot write {path}: {error.strerror}. Name a file in a writable folder."
-        ) from error
+        raise MetricError(f"Cannot write {path}: {error.strerror}. Name a file in a writable folder.") from error
 
 
 def _load(path: str | Path) -> Any:
@@ -109,6 +105,4 @@ def _image_id(value: Any) -> ImageId:
 def _caption(value: Any) -> str:
     if isinstance(value, str):
         return value
-    raise ValueError(
-        f'the caption is {json.dumps(value)[:60]}. It must be one string, or "" for an empty one'
-    )
+    raise ValueError(f'the caption is {json.dumps(value)[:60]}. It must be one string, or "" for an empty one')

@@ -27,9 +27,7 @@ def corenlp_jars(installed: Path) -> list[Path]:
     if named := os.environ.get("CAPMILL_SPICE_JARS"):
         folder = Path(named).expanduser()
         if missing := _missing(folder):
-            raise MetricError(
-                f"CAPMILL_SPICE_JARS names {folder}, which lacks {' and '.join(missing)}. See {URL}"
-            )
+            raise MetricError(f"CAPMILL_SPICE_JARS names {folder}, which lacks {' and '.join(missing)}. See {URL}")
     elif not _missing(installed):
         folder = installed
     else:

@@ -73,9 +73,7 @@ def prepare_captions(captions: Sequence[str], tokenized: bool) -> list[str]:
 def prepare_references(references: Sequence[Sequence[str]], tokenized: bool) -> tuple[list[str], Runs]:
     """All references in one list, and how they divide among the images."""
     if not _is_list(references) or not all(map(_is_list, references)):
-        raise MetricError(
-            "References must be a list with a list of strings for each image: [[first, second], ...]."
-        )
+        raise MetricError("References must be a list with a list of strings for each image: [[first, second], ...].")
     groups = Runs.of(references)
     if not len(groups):
         raise MetricError("There are no images to score. Give at least one, with its references.")

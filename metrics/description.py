@@ -11,8 +11,7 @@ ARTICLES = "a an the"
 CONJUNCTIONS = "and or but nor because while although whereas if than as"
 # Words that mostly end whole sentences as adverbs ("looking up", "playing outside") are left out.
 PREPOSITIONS = (
-    "against among at atop beside between by during for from in into near of on onto to toward towards "
-    "under upon with"
+    "against among at atop beside between by during for from in into near of on onto to toward towards under upon with"
 )
 OPEN_ENDINGS = frozenset(f"{ARTICLES} {CONJUNCTIONS} {PREPOSITIONS}".split())
 

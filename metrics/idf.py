@@ -23,7 +23,5 @@ class Idf:
 def digest_references(lines: Sequence[str], groups: Runs) -> str:
     """Eight hex digits that identify tokenised references, in whatever order images and captions come."""
     stops = groups.starts + groups.lengths
-    images = (
-        "\n".join(sorted(lines[a:b])) for a, b in zip(groups.starts.tolist(), stops.tolist(), strict=True)
-    )
+    images = ("\n".join(sorted(lines[a:b])) for a, b in zip(groups.starts.tolist(), stops.tolist(), strict=True))
     return hashlib.sha256("\n\n".join(sorted(images)).encode(errors="replace")).hexdigest()[:8]

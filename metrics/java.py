@@ -68,9 +68,7 @@ def run_java(metric: str, arguments: Sequence[str], text: str, seconds: float) -
 def _time_limit(default: float) -> float:
     setting = os.environ.get("CAPMILL_JAVA_TIMEOUT")
     if setting and not re.fullmatch(r"\d{1,6}(\.\d+)?", setting):
-        raise MetricError(
-            f"CAPMILL_JAVA_TIMEOUT is {setting!r}. Set it to a number of seconds, such as 3600."
-        )
+        raise MetricError(f"CAPMILL_JAVA_TIMEOUT is {setting!r}. Set it to a number of seconds, such as 3600.")
     return float(setting or default)
 
 

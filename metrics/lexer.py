@@ -23,9 +23,7 @@ def _capitalised(words: str) -> str:
 
 
 # Python takes superscripts, fractions and circled numbers for word characters; Java does not.
-_NUMERALS = (
-    r"\xb2\xb3\xb9\xbc-\xbe\u2070\u2074-\u2089\u2150-\u2182\u2185-\u2bff\u3007\u3021-\u3029\u3192-\u32bf"
-)
+_NUMERALS = r"\xb2\xb3\xb9\xbc-\xbe\u2070\u2074-\u2089\u2150-\u2182\u2185-\u2bff\u3007\u3021-\u3029\u3192-\u32bf"
 ALNUM = rf"[^\W_{_NUMERALS}]"
 LETTER = rf"[^\W\d_{_NUMERALS}]"
 _MARKS = (

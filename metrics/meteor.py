@@ -31,9 +31,7 @@ def meteor_statistics(corpus: Corpus) -> np.ndarray:
     """(candidates, 23) counts."""
     requests = [_request(candidate, references) for candidate, references in corpus.items()]
     arguments = ["-Xmx2G", "-jar", str(_jar()), "-", "-", "-stdio", "-l", "en", "-norm"]
-    output, _ = run_java(
-        "METEOR", arguments, "".join(requests), START_SECONDS + CAPTION_SECONDS * len(requests)
-    )
+    output, _ = run_java("METEOR", arguments, "".join(requests), START_SECONDS + CAPTION_SECONDS * len(requests))
     try:
         statistics = np.array(output.split(), float).reshape(len(requests), COLUMNS)
     except ValueError:

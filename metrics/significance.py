@@ -94,9 +94,7 @@ def _check_settings(systems: int, images: int, resamples: int, confidence: float
 class _Draws:
     """One metric's resampled scores. Every metric and system sees the same draws of images."""
 
-    def __init__(
-        self, metric: Metric, statistics: np.ndarray, resamples: int, confidence: float, seed: int
-    ) -> None:
+    def __init__(self, metric: Metric, statistics: np.ndarray, resamples: int, confidence: float, seed: int) -> None:
         self.metric, self.statistics = metric, statistics
         self.resamples, self.seed = resamples, seed
         self.alpha = round(1 - confidence, 12)
@@ -109,9 +107,7 @@ class _Draws:
     def estimates(self, names: Sequence[str]) -> Iterator[Estimate]:
         for k, key in enumerate(self.metric.keys):
             for s, name in enumerate(names):
-                yield Estimate(
-                    name, key, float(self.observed[s, k]), *self._interval(self.resampled[s, :, k])
-                )
+                yield Estimate(name, key, float(self.observed[s, k]), *self._interval(self.resampled[s, :, k]))
 
     def differences(self, names: Sequence[str]) -> Iterator[Difference]:
         pairs = list(combinations(range(len(names)), 2))
@@ -121,9 +117,7 @@ class _Draws:
             for (a, b), p, adjusted in zip(pairs, raw, holm(raw), strict=True):
                 value = float(self.observed[b, k] - self.observed[a, k])
                 low, high = self._interval(self.resampled[b, :, k] - self.resampled[a, :, k])
-                yield Difference(
-                    names[b], names[a], key, value, low, high, p, adjusted, adjusted <= self.alpha
-                )
+                yield Difference(names[b], names[a], key, value, low, high, p, adjusted, adjusted <= self.alpha)
 
     def _interval(self, values: np.ndarray) -> tuple[float, float]:
         low, high = np.quantile(values, [self.alpha / 2, 1 - self.alpha / 2]).tolist()

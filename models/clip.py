@@ -1,7 +1,7 @@
 """CLIP through open_clip: pooled embeddings, patch grids and text embeddings."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import open_clip
 import torch
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
-from open_clip.transformer import ResidualAttentionBlock, Transformer, VisionTransformer
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from PIL.Image import Image
 from torch import Tensor, nn
 from torch.nn import functional
@@ -68,13 +68,13 @@ class Clip:
         self.causal = self.causal and self.model.attn_mask is not None
         if type(self.model.visual) is VisionTransformer:
             _fuse(self.model.visual.transformer, hardware, causal=False)
-            self.model.visual.conv1 = _Patches(self.model.visual.conv1, hardware)
+            self.model.visual.add_module("conv1", _Patches(self.model.visual.conv1, hardware))
         if self.causal:
             _fuse(self.model.transformer, hardware, causal=True)
         self.model.eval().requires_grad_(False).to(hardware.device, hardware.dtype)
 
     @torch.inference_mode()
-    def embed_images(self, images: Sequence[Image], squash: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def embed_images(self, images: Iterable[Image], squash: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Returns embeddings (images, width) in float32 and grids (images, patches, channels) in float16."""
         pixels = [self._square(image, squash) for image in images]
         batch = normalize(pixels, self.preprocess["mean"], self.preprocess["std"], self.hardware)
@@ -162,10 +162,9 @@ class _Block(nn.Module):
         return self.down.add(self.up(self.second_norm(x)), x)
 
 
-def _fuse(transformer: Transformer, hardware: Hardware, causal: bool) -> None:
+def _fuse(transformer: Any, hardware: Hardware, causal: bool) -> None:
     """Replaces the standard blocks. Any other kind runs as open_clip wrote it."""
     for index, block in enumerate(transformer.resblocks):
-        standard: Any = block
-        if type(block) is ResidualAttentionBlock and isinstance(standard.ls_1, nn.Identity):  # noqa: SIM102
-            if getattr(standard.mlp.gelu, "approximate", "none") == "none":
-                transformer.resblocks[index] = _Block(block, hardware, causal)
+        standard = type(block) is ResidualAttentionBlock and isinstance(block.ls_1, nn.Identity)
+        if standard and getattr(block.mlp.gelu, "approximate", "none") == "none":
+            transformer.resblocks[index] = _Block(block, hardware, causal)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from PIL.Image import Image
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,8 +26,9 @@ def find_weights(name: str, revision: str | None = None) -> Weights:
     """`name` is a repository on the hub, or a folder that `save_pretrained` wrote."""
     if Path(name).is_dir():
         return Weights(Path(name), local_weights(Path(name) / "model.safetensors", revision).revision)
-    files = ["config.json", "model.safetensors"]
-    return hub_weights(name, lambda: str(snapshot_download(name, revision=revision, allow_patterns=files)))
+    config = hub_weights(name, lambda: hf_hub_download(name, "config.json", revision=revision))
+    hub_weights(name, lambda: hf_hub_download(name, "model.safetensors", revision=config.revision))
+    return Weights(config.path.parent, config.revision)
 
 
 def input_size(width: int, height: int, size: int, enlarge: bool) -> tuple[int, int]:
@@ -179,7 +180,10 @@ class _Layer(nn.Module):
         self.own = _Attention(stock.self_attn, stock.self_attn_layer_norm, heads, hardware)
         if hasattr(stock, "encoder_attn"):
             self.cross = _Attention(stock.encoder_attn, stock.encoder_attn_layer_norm, heads, hardware)
-        self.up, self.down = Linear.like(stock.mlp.fc1, hardware, "relu"), Linear.like(stock.mlp.fc2, hardware)
+        self.up, self.down = (
+            Linear.like(stock.mlp.fc1, hardware, "relu"),
+            Linear.like(stock.mlp.fc2, hardware),
+        )
         self.norm = stock.final_layer_norm.to(hardware.device, hardware.dtype)
 
     def forward(self, x: Tensor, places: Tensor, *memory: Tensor) -> Tensor:

@@ -92,9 +92,7 @@ class FasterRcnn:
             [self.objects[label] for label in found.probabilities[kept].argmax(1).tolist()],
             scores[kept].numpy(),
             found.features[kept].half().numpy(),
-            None
-            if found.attributes is None
-            else [self.attributes[n] for n in found.attributes[kept].tolist()],
+            None if found.attributes is None else [self.attributes[n] for n in found.attributes[kept].tolist()],
         )
 
 

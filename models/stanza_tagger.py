@@ -67,9 +67,7 @@ def _load(language: str, folder: Path | None, hardware: Hardware) -> Any:
     try:
         import stanza
     except ImportError:
-        raise ModelError(
-            "The Stanza tagger needs stanza, which is not installed. Run: pip install stanza"
-        ) from None
+        raise ModelError("The Stanza tagger needs stanza, which is not installed. Run: pip install stanza") from None
     source: dict[str, Any] = {"download_method": "reuse_resources"}
     if folder is not None:
         source = {"dir": str(folder), "download_method": None}

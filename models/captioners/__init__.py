@@ -1,0 +1,28 @@
+"""The captioners. A new one is a module with a `Captioner`, and a line in `CAPTIONERS`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .settings import ModelSettings
+
+if TYPE_CHECKING:
+    from .base import Captioner
+
+# Named rather than imported, so that listing them needs no torch.
+CAPTIONERS = {
+    "transformer": "meta.Transformer",
+    "pos-sat": "pos.SingleAttentionCaptioner",
+    "pos-dat": "pos.DualAttentionCaptioner",
+    "cm-lstm": "lstm.ConceptLstm",
+    "cm-meta": "meta.ConceptMeta",
+}
+
+
+def captioner_class(name: str) -> "type[Captioner]":
+    module, _, attribute = CAPTIONERS[name].partition(".")
+    return getattr(import_module(f".{module}", __name__), attribute)
+
+
+def create(name: str, settings: ModelSettings, words: int, widths: dict[str, int]) -> "Captioner":
+    """`widths` has the width of each input that the class says it reads."""
+    return captioner_class(name)(settings, words, widths)

@@ -58,9 +58,7 @@ def find_weights(name: str, revision: str | None = None, config: str | None = No
     config = config or _zoo_name(name)
     settings = None if config is None else _read_config(config, zoo_configs)
     weights = _weights(name, revision and revision.partition("+")[0])
-    objects, attributes = (
-        _names(weights.path.parent / file, config is None) for file in (OBJECTS, ATTRIBUTES)
-    )
+    objects, attributes = (_names(weights.path.parent / file, config is None) for file in (OBJECTS, ATTRIBUTES))
     description = json.dumps([settings, objects, attributes], sort_keys=True, default=str)
     found = f"{weights.revision}+{hashlib.sha256(description.encode()).hexdigest()[:12]}"
     if revision not in (None, found):
@@ -149,7 +147,5 @@ def _fetch(url: str, algorithm: str, prefix: str, remedy: str) -> Path:
             if not hashlib.new(algorithm, partial.read_bytes()).hexdigest().startswith(prefix):
                 raise OSError("its checksum is wrong")
         except (OSError, HTTPException) as error:
-            raise ModelError(
-                f"{url} could not be fetched ({error}). Download it yourself and {remedy}"
-            ) from error
+            raise ModelError(f"{url} could not be fetched ({error}). Download it yourself and {remedy}") from error
         return partial.replace(path)

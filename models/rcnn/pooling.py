@@ -44,9 +44,7 @@ def _window_maxima(cells: Tensor, tallest: int, widest: int) -> Tensor:
     return maxima
 
 
-def aligned_crops(
-    cells: Tensor, boxes: Tensor, size: int, batch: int, samples: int, centred: bool
-) -> Iterator[Tensor]:
+def aligned_crops(cells: Tensor, boxes: Tensor, size: int, batch: int, samples: int, centred: bool) -> Iterator[Tensor]:
     """RoIAlign. Sampling and averaging are linear along each axis, so a crop is two matrix products."""
     height, width, channels = cells.shape
     x1, y1, x2, y2 = (boxes - 0.5 * centred).unbind(1)

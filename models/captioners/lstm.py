@@ -1,0 +1,45 @@
+"""CM-LSTM: concepts start an LSTM over the words, whose states are merged with the image's features."""
+
+import torch
+from torch import Tensor, nn
+
+from .base import Captioner, States
+from .context import Context, Memory
+from .encoders import Inputs, VisualEncoder
+from .layers import Dropout
+from .settings import ModelSettings
+
+
+class ConceptLstm(Captioner):
+    uses_concepts = True
+
+    def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
+        super().__init__(settings, words, widths)
+        width = settings.width
+        self.visual = VisualEncoder(widths, settings, layers=0)
+        self.start = nn.Linear(widths["concepts"], 2 * width)
+        self.embed = nn.Embedding(words, width)
+        self.lstm = nn.LSTMCell(width, width)
+        self.merge = nn.Sequential(
+            nn.Linear(2 * width, settings.feed_forward), nn.ReLU(), Dropout(settings.dropout),
+            nn.Linear(settings.feed_forward, width), nn.LayerNorm(width),
+        )  # fmt: skip
+        self.norm, self.dropout = nn.LayerNorm(width), Dropout(settings.dropout)
+
+    def encode(self, inputs: Inputs) -> list[Memory]:
+        concepts = inputs["concepts"]
+        start = self.start(concepts.states.to(self.start.weight.dtype))
+        return [concepts._replace(states=start), self.visual(inputs)]
+
+    def decode(self, memories: list[Memory], context: Context) -> States:
+        start, visual = memories
+        hidden, cell, image = context.once(self, lambda: (*start.states.chunk(2, dim=-1), _mean(visual)))
+        states = self.norm(context.recur(self.lstm, self.dropout(self.embed(context.words)), (hidden, cell)))
+        beside = context.ungroup(image[:, None].expand(-1, context.width, -1))
+        return States(self.dropout(self.merge(torch.cat([self.dropout(states), beside], dim=-1))))
+
+
+def _mean(memory: Memory) -> Tensor:
+    """The model has no attention, so it sees regions or a grid as their mean."""
+    grouped = memory.grouped(memory.states)
+    return grouped.mean(1) if memory.present is None else grouped.sum(1) / memory.present.sum(1, keepdim=True)

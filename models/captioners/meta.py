@@ -1,0 +1,57 @@
+"""The multi-encoder transformer architecture (META) of the concept paper. With one encoder it is the baseline."""
+
+from torch import Tensor, nn
+
+from .base import Captioner, States
+from .context import Context, Memory
+from .encoders import ConceptEncoder, Inputs, VisualEncoder
+from .layers import CrossAttention, FeedForward, MaskedSelfAttention, WordEmbedding
+from .settings import ModelSettings
+
+
+class MetaLayer(nn.Module):
+    """Self-attention, attention to each encoder in turn, and a feed-forward network (equation 7)."""
+
+    def __init__(self, encoders: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.own = MaskedSelfAttention(settings)
+        self.crosses = nn.ModuleList(CrossAttention(settings) for _ in range(encoders))
+        self.feed_forward = FeedForward(settings)
+
+    def forward(self, x: Tensor, memories: list[Memory], context: Context) -> Tensor:
+        x = self.own(x, context)
+        for cross, memory in zip(self.crosses, memories, strict=True):
+            x = cross(x, memory, context, "attention" if memory is memories[-1] else None)
+        return self.feed_forward(x)
+
+
+class Transformer(Captioner):
+    """META over the visual encoder and any number of others, which the decoder attends to first."""
+
+    def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
+        super().__init__(settings, words, widths)
+        self.others = nn.ModuleList(self.other_encoders(settings, widths))
+        self.visual = VisualEncoder(widths, settings)
+        self.embed = WordEmbedding(words, settings)
+        self.layers = nn.ModuleList(MetaLayer(len(self.others) + 1, settings) for _ in range(settings.layers))
+
+    def other_encoders(self, settings: ModelSettings, widths: dict[str, int]) -> list[nn.Module]:
+        return []
+
+    def encode(self, inputs: Inputs) -> list[Memory]:
+        return [encoder(inputs) for encoder in (*self.others, self.visual)]
+
+    def decode(self, memories: list[Memory], context: Context) -> States:
+        x = self.embed(context)
+        for layer in self.layers:
+            x = layer(x, memories, context)
+        return States(x)
+
+
+class ConceptMeta(Transformer):
+    """CM-META."""
+
+    uses_concepts = True
+
+    def other_encoders(self, settings: ModelSettings, widths: dict[str, int]) -> list[nn.Module]:
+        return [ConceptEncoder(widths["concepts"], settings)]

@@ -1,0 +1,107 @@
+"""The part-of-speech-guided transformers. Equation numbers are that paper's."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ..text import TAGS
+from .base import Captioner, States
+from .context import Context, Memory
+from .encoders import Inputs, VisualEncoder
+from .layers import AddNorm, Attention, CrossAttention, FeedForward, MaskedSelfAttention, WordEncoder
+from .settings import ModelSettings
+
+
+class TagPredictor(nn.Module):
+    """The self-attention PoS predictor, with an embedding of its own (equations 4 and 5)."""
+
+    def __init__(self, words: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.encoder = WordEncoder(words, settings.tag_layers, settings)
+        self.classify = nn.Linear(settings.width, len(TAGS))
+
+    def forward(self, context: Context) -> tuple[Tensor, Tensor]:
+        """Returns the states that guide the decoder, and the logits of the next word's tag."""
+        states = self.encoder(context)
+        return states, self.classify(states)
+
+
+class SingleAttentionLayer(nn.Module):
+    """The tag states query the words, once those have seen the image (equations 6 to 9)."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.own, self.visual = MaskedSelfAttention(settings), CrossAttention(settings)
+        self.guided, self.add_norm = Attention(settings), AddNorm(settings)
+        self.feed_forward = FeedForward(settings)
+
+    def forward(self, x: Tensor, syntax: Tensor, visual: Memory, context: Context) -> Tensor:
+        fused = self.visual(self.own(x, context), visual, context, "attention")
+        return self.feed_forward(self.add_norm(syntax, self.guided.causal(syntax, fused, context)))
+
+
+class GatedController(nn.Module):
+    """Mixes visual and language context, word by word (equations 12 and 13)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(3 * width, 1, bias=False)
+
+    def forward(self, visual: Tensor, state: Tensor, language: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs are (words, width). Returns the mix and the weight given to vision."""
+        weight = self.gate(torch.cat([visual, state, language], dim=-1)).sigmoid()
+        return torch.lerp(language, visual, weight), weight
+
+
+class DualAttentionLayer(nn.Module):
+    """The tag stream attends to the image and to the words, and a gate weighs the two (equations 10 to 13)."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.own = MaskedSelfAttention(settings)
+        self.visual, self.language = Attention(settings), Attention(settings)
+        self.controller, self.add_norm = GatedController(settings.width), AddNorm(settings)
+        self.feed_forward = FeedForward(settings)
+
+    def forward(self, x: Tensor, language: Tensor, visual: Memory, context: Context) -> Tensor:
+        x = self.own(x, context)
+        seen, said = (
+            self.visual.cross(x, visual, context, "attention"),
+            self.language.causal(x, language, context),
+        )
+        mixed, weight = self.controller(seen, x, said)
+        if context.traces is not None:
+            context.traces["gate"] = weight[:, 0]
+        return self.feed_forward(self.add_norm(x, mixed))
+
+
+class PosCaptioner(Captioner):
+    uses_tags = True
+    layer: ClassVar[type[nn.Module]]
+
+    def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
+        super().__init__(settings, words, widths)
+        self.visual = VisualEncoder(widths, settings)
+        self.language = WordEncoder(words, settings.depth(settings.language_layers), settings)
+        self.tag_predictor = TagPredictor(words, settings)
+        self.layers = nn.ModuleList(self.layer(settings) for _ in range(settings.layers))
+
+    def encode(self, inputs: Inputs) -> list[Memory]:
+        return [self.visual(inputs)]
+
+    def decode(self, memories: list[Memory], context: Context) -> States:
+        language, (syntax, tags) = self.language(context), self.tag_predictor(context)
+        # Single attention starts from the words and consults the tags; dual attention does the opposite.
+        x, other = (language, syntax) if self.layer is SingleAttentionLayer else (syntax, language)
+        for layer in self.layers:
+            x = layer(x, other, memories[0], context)
+        return States(x, tags)
+
+
+class SingleAttentionCaptioner(PosCaptioner):
+    layer = SingleAttentionLayer
+
+
+class DualAttentionCaptioner(PosCaptioner):
+    layer = DualAttentionLayer
