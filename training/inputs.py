@@ -1,0 +1,86 @@
+"""What a model reads about a list of pictures, streamed in batches from the shards."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ..models.captioners.context import Memory
+from ..models.captioners.encoders import Inputs
+from ..models.concept_vectors import concept_vectors
+from ..storage.features import TensorReader, read_vectors
+from ..storage.snapshots import Table
+from ..storage.store import Store
+
+# Row groups that are shuffled together. It bounds the memory, at 300 MB for 36 regions a picture.
+WINDOW_GROUPS = 256
+_TENSORS = {"regions": ("regions", "features"), "grid": ("clip", "grid")}  # the table, and its column
+_PREFETCH = 2
+
+
+class InputLoader:
+    def __init__(
+        self,
+        store: Store,
+        tables: Mapping[str, Table],
+        reads: Sequence[str],
+        images: pa.Table,
+        concept_matrix: np.ndarray | None = None,
+    ) -> None:
+        """`images` has the columns `key` and `image_id`."""
+        self.count, keys = len(images), images["key"].to_pylist()
+        self.readers = {
+            name: TensorReader(store, tables[kind], column, images[tables[kind].keyed_by].to_pylist())
+            for name, (kind, column) in _TENSORS.items()
+            if name in reads
+        }
+        self.vectors: dict[str, np.ndarray] = {}
+        if {"embedding", "concepts"} & set(reads):
+            self.vectors["embedding"] = read_vectors(store, tables["clip"], "embedding", keys)
+        if concept_matrix is not None:
+            blocks = np.array_split(self.vectors["embedding"], 1 + len(keys) // 8192)
+            self.vectors["concepts"] = np.concatenate([concept_vectors(block, concept_matrix) for block in blocks])
+        self.groups = next(iter(self.readers.values())).groups if self.readers else np.arange(len(keys))
+
+    def in_order(self) -> np.ndarray:
+        """The order that reads the files straight through."""
+        return np.argsort(self.groups, kind="stable")
+
+    def shuffled(self, random: np.random.Generator) -> np.ndarray:
+        """Row groups in random order, and the pictures of each window of them in random order too.
+
+        Shards are sorted by content hash, so even one row group is a fair sample of the build that wrote it.
+        """
+        groups, member_of = np.unique(self.groups, return_inverse=True)
+        windows = -(-len(groups) // WINDOW_GROUPS)
+        return np.lexsort((random.random(self.count), (random.permutation(len(groups)) % windows)[member_of]))
+
+    def stream(self, batches: Sequence[np.ndarray], device: torch.device) -> Iterator[Inputs]:
+        """Reads ahead on another thread."""
+        streams = {name: reader.stream(batches) for name, reader in self.readers.items()}
+
+        def load(batch: np.ndarray) -> Inputs:
+            items = {name: next(stream) for name, stream in streams.items()}
+            items |= {name: list(vectors[batch, None]) for name, vectors in self.vectors.items()}
+            return {name: _memory(matrices, device) for name, matrices in items.items() if matrices}
+
+        with ThreadPoolExecutor(1) as pool:
+            waiting = deque()
+            for batch in batches:
+                waiting.append(pool.submit(load, batch))
+                if len(waiting) > _PREFETCH:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
+
+    def sample(self, count: int, device: torch.device) -> Inputs:
+        return next(self.stream([self.in_order()[:count]], device))
+
+
+def _memory(matrices: list[np.ndarray], device: torch.device) -> Memory:
+    lengths = np.array([len(matrix) for matrix in matrices])
+    present = torch.from_numpy(np.arange(lengths.max()) < lengths[:, None])
+    states = torch.from_numpy(np.concatenate(matrices)).to(device)
+    return Memory(states, len(matrices), None if lengths.min() == lengths.max() else present.to(device))
