@@ -1,0 +1,40 @@
+"""Lines up the captions of runs and of results files, image by image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import metrics
+from ..storage.errors import DataError
+from ..storage.store import Store
+from .evaluate import stored_evaluation
+from .runs import find_run, home_of
+
+
+def gather(systems: Sequence[str], store: str | None, references: Path | None, split: str) -> metrics.Alignment:
+    """A run's captions are those of its stored evaluation, and the references those of the first run's snapshot."""
+    if len(set(systems)) < len(systems):
+        raise DataError("A system is named twice. Name each once")
+    opened, captions, caveats, pinned = Store.at(store) if store else None, {}, {}, []
+    for system in systems:
+        if Path(system).is_file() or system.endswith(".json"):
+            captions[system] = metrics.read_results(system)
+            continue
+        run = find_run(system, opened)
+        if (evaluation := stored_evaluation(run, split)) is None:
+            raise DataError(
+                f"{system} has no {split} evaluation. Run: capmill evaluate {system} --split {split} --store DIR"
+            )
+        captions[system] = list(zip(evaluation.image_ids, evaluation.captions, strict=True))
+        caveats |= dict.fromkeys(f"{system}: {caveat}" for caveat in evaluation.caveats)
+        pinned += [(home, run.record().snapshot)] if (home := home_of(run)) else []
+    if references is not None:
+        pairs = metrics.read_references(references)
+    elif pinned or opened:
+        source, number = pinned[0] if pinned or not opened else (opened, None)
+        columns = source.read(source.snapshot(number).tables["captions"], ["image_id", "raw"]).to_pydict()
+        pairs = list(zip(columns["image_id"], columns["raw"], strict=True))
+    else:
+        raise DataError("Results files need their references. Add --references FILE, or --store DIR")
+    aligned = metrics.align(captions, pairs)
+    aligned.notes.extend(caveats)
+    return aligned
