@@ -1,0 +1,26 @@
+"""The names that users import. Each loads its own libraries on first use, so scoring needs no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..metrics import Idf, MetricError, compare, score
+    from ..models.errors import ModelError
+    from ..storage.errors import DataError
+    from ..tasks.caption import Caption, Captioner
+
+__all__ = ["Caption", "Captioner", "DataError", "Idf", "MetricError", "ModelError", "compare", "score"]
+
+_HOMES = {
+    "..metrics": ("Idf", "MetricError", "compare", "score"),
+    "..models.errors": ("ModelError",),
+    "..storage.errors": ("DataError",),
+    "..tasks.caption": ("Caption", "Captioner"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

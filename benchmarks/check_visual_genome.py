@@ -51,9 +51,7 @@ def main() -> None:
         for record in itertools.islice(present, options.images)
     ]
     if not results:
-        raise DataError(
-            f"{options.photographs} has none of the images in {options.features}. Give COCO's folder"
-        )
+        raise DataError(f"{options.photographs} has none of the images in {options.features}. Give COCO's folder")
     overlap, cosine, control = torch.cat(results, dim=1).median(1).values.tolist()
     print(f"{len(results)} images: median overlap {overlap:.3f}, cosine {cosine:.4f} (control {control:.4f})")
     if cosine < options.least or 1 - cosine > (1 - control) / 2:

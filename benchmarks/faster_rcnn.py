@@ -63,9 +63,7 @@ def main() -> None:
     print(f"stock detectron2, float32: {stock_time / len(images):.2f} s an image")
     print(f"ours, {hardware}: {our_time / len(images):.2f} s an image, {stock_time / our_time:.2f}x")
     print(f"lowest cosine on the same proposals: {cosine_similarity(expected, found).min():.5f}")
-    print(
-        f"the same, less the mean feature: {cosine_similarity(expected - centre, found - centre).min():.5f}"
-    )
+    print(f"the same, less the mean feature: {cosine_similarity(expected - centre, found - centre).min():.5f}")
 
 
 if __name__ == "__main__":

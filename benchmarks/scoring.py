@@ -97,28 +97,21 @@ def spliced(images: int) -> list[list[str]]:
 
 def growth() -> None:
     references, candidates = spliced(50_000), coco().systems["a"] * 10
-    costs = {
-        n: best_time(lambda n=n: metrics.score(candidates[:n], references[:n]))
-        for n in (5000, 15_000, 50_000)
-    }
+    costs = {n: best_time(lambda n=n: metrics.score(candidates[:n], references[:n])) for n in (5000, 15_000, 50_000)}
     for n, cost in costs.items():
         print(f"{n:,} images: {cost:.2f} s, {cost / n / (costs[5000] / 5000):.2f} times the cost an image")
 
 
 def reward() -> None:
     words: dict[str, int] = {}
-    ids = [
-        [[words.setdefault(w, len(words)) for w in c.lower().split()] for c in g] for g in spliced(113_000)
-    ]
+    ids = [[[words.setdefault(w, len(words)) for w in c.lower().split()] for c in g] for g in spliced(113_000)]
     for size in (5000, 113_000):
         tracemalloc.start()
         cider = metrics.Cider(ids[:size])
         kept, peak = (amount / 1e6 for amount in tracemalloc.get_traced_memory())
         tracemalloc.stop()
         fit = best_time(lambda size=size: metrics.Cider(ids[:size]), 1)
-        print(
-            f"Reward on {size:,} images: fitted in {fit:.1f} s, {kept:.0f} MB kept, {peak:.0f} MB at the peak"
-        )
+        print(f"Reward on {size:,} images: fitted in {fit:.1f} s, {kept:.0f} MB kept, {peak:.0f} MB at the peak")
         for images in (10, 60):
             print(f"  {images} images x 5 samples: {reward_step(cider, ids[:size], images) * 1000:.1f} ms")
 
@@ -171,9 +164,7 @@ def calibration(trials: int = 2000) -> None:
     """Two of an image's human captions, picked at random, are two systems that are truly equal."""
     rng, found = np.random.default_rng(0), []
     for seed in range(trials):
-        groups = [
-            rng.permutation(coco().references[i]).tolist() for i in rng.choice(5000, 100, replace=False)
-        ]
+        groups = [rng.permutation(coco().references[i]).tolist() for i in rng.choice(5000, 100, replace=False)]
         systems = {"x": [group[0] for group in groups], "y": [group[1] for group in groups]}
         comparison = metrics.compare(systems, [group[2:] for group in groups], resamples=399, seed=seed)
         found.append({d.metric: d.significant for d in comparison.differences})

@@ -16,14 +16,10 @@ if TYPE_CHECKING:
 
 
 def score(
-    results: Annotated[
-        Path, typer.Argument(help="COCO-format results: a JSON list of image_id and caption.")
-    ],
+    results: Annotated[Path, typer.Argument(help="COCO-format results: a JSON list of image_id and caption.")],
     references: Annotated[Path, typer.Argument(help="A COCO caption file, or Karpathy's dataset_*.json.")],
     metrics: MetricsOption = "bleu,rouge,cider",
-    idf: Annotated[
-        Path | None, typer.Option(help="Take CIDEr's IDF from all the references in this file.")
-    ] = None,
+    idf: Annotated[Path | None, typer.Option(help="Take CIDEr's IDF from all the references in this file.")] = None,
     per_image: Annotated[bool, typer.Option("--per-image", help="Also give each image's scores.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -78,7 +74,5 @@ def print_comparison(comparison: "Comparison", as_json: bool) -> None:
 
 
 def _image_rows(aligned: "Alignment", scores: "Scores") -> list[dict[str, object]]:
-    columns = {"image_id": aligned.image_ids} | {
-        key: values.tolist() for key, values in scores.per_image.items()
-    }
+    columns = {"image_id": aligned.image_ids} | {key: values.tolist() for key, values in scores.per_image.items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -76,9 +76,7 @@ def test_a_comparison_prints_as_a_table_or_as_json(capsys):
     print_comparison(comparison, as_json=False)
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "ROUGE-L new 1.0000 1.0000 to 1.0000" in rows
-    assert (
-        f"ROUGE-L new - old +1.0000 +1.0000 to +1.0000 {comparison.differences[0].p_adjusted:.4f} yes" in rows
-    )
+    assert f"ROUGE-L new - old +1.0000 +1.0000 to +1.0000 {comparison.differences[0].p_adjusted:.4f} yes" in rows
     print_comparison(comparison, as_json=True)
     printed = json.loads(capsys.readouterr().out)
     assert (printed["images"], printed["differences"][0]["value"]) == (15, 1)

@@ -14,9 +14,7 @@ def ids(sentence):
 def test_the_reward_for_any_batch_equals_the_corpus_score(seed, random_corpus):
     first, references = random_corpus(seed)
     second = [f"{caption} unseen words unseen" for caption in first[::-1]]
-    expected = np.concatenate(
-        [score(c, references, tokenized=True).per_image["CIDEr"] for c in (first, second)]
-    )
+    expected = np.concatenate([score(c, references, tokenized=True).per_image["CIDEr"] for c in (first, second)])
     cider = Cider([[ids(caption) for caption in group] for group in references])
     chosen = np.random.default_rng(seed).integers(len(expected), size=9)
     rewards = cider.score([ids((first + second)[i]) for i in chosen], chosen % len(references))

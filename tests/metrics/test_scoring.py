@@ -78,10 +78,7 @@ def test_one_image_without_a_fixed_idf_warns():
 @pytest.mark.parametrize("mark", ["\n", "\r", "\r\n", "\u2028", "\u2029", "\x85", "\x0b", "\x0c"])
 def test_a_line_break_is_a_space(mark):
     broken = [[caption.replace(" ", mark) for caption in group] for group in REFERENCES]
-    assert (
-        score([c.replace(" ", mark) for c in CANDIDATES], broken).corpus
-        == score(CANDIDATES, REFERENCES).corpus
-    )
+    assert score([c.replace(" ", mark) for c in CANDIDATES], broken).corpus == score(CANDIDATES, REFERENCES).corpus
 
 
 def test_empty_captions_score_zero():

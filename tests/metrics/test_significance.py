@@ -13,13 +13,8 @@ def simulate(rng, images, error_rates):
     difficulty = rng.uniform(0.2, 1.8, size=(images, 1))
 
     def copies(rate):
-        rows = np.where(
-            rng.random(truth.shape) < rate * difficulty, rng.integers(len(WORDS), size=truth.shape), truth
-        )
-        return [
-            " ".join(WORDS[w] for w in row[:n])
-            for row, n in zip(rows, rng.integers(5, 10, images), strict=True)
-        ]
+        rows = np.where(rng.random(truth.shape) < rate * difficulty, rng.integers(len(WORDS), size=truth.shape), truth)
+        return [" ".join(WORDS[w] for w in row[:n]) for row, n in zip(rows, rng.integers(5, 10, images), strict=True)]
 
     references = list(zip(copies(0.1), copies(0.1), strict=True))
     return {f"s{n}": copies(rate) for n, rate in enumerate(error_rates)}, references
@@ -30,9 +25,7 @@ def test_equal_systems_differ_significantly_one_time_in_twenty():
     found = [
         [
             d.significant
-            for d in compare(
-                *simulate(rng, 30, [0.3, 0.3]), tokenized=True, resamples=199, seed=seed
-            ).differences
+            for d in compare(*simulate(rng, 30, [0.3, 0.3]), tokenized=True, resamples=199, seed=seed).differences
         ]
         for seed in range(trials)
     ]
@@ -43,9 +36,7 @@ def test_equal_systems_differ_significantly_one_time_in_twenty():
 def test_among_many_equal_systems_the_correction_holds_false_positives_down():
     rng, raw, adjusted = np.random.default_rng(0), [], []
     for seed in range(200):
-        pairs = compare(
-            *simulate(rng, 30, [0.3] * 4), ["rouge"], tokenized=True, resamples=399, seed=seed
-        ).differences
+        pairs = compare(*simulate(rng, 30, [0.3] * 4), ["rouge"], tokenized=True, resamples=399, seed=seed).differences
         raw.append(any(d.p_value <= 0.05 for d in pairs))
         adjusted.append(any(d.significant for d in pairs))
     assert np.mean(adjusted) < 0.09 < np.mean(raw)

@@ -73,9 +73,7 @@ def server(certificate, monkeypatch):
         server.body, server.requests = archive(JARS), 0
         monkeypatch.setattr(corenlp, "URL", f"https://127.0.0.1:{server.server_port}/corenlp.zip")
         monkeypatch.setattr(corenlp, "SHA256", {n: hashlib.sha256(b).hexdigest() for n, b in JARS.items()})
-        monkeypatch.setattr(
-            "urllib.request._opener", None
-        )  # It would keep the certificates of an earlier test.
+        monkeypatch.setattr("urllib.request._opener", None)  # It would keep the certificates of an earlier test.
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()

@@ -60,9 +60,7 @@ JOINS = [" "] * 20 + [
 def generate(count):
     rng, words = random.Random(0), WORDS.split()
     for _ in range(count):
-        parts = (
-            rng.choice(FRAMES).format(rng.choice(words)) + rng.choice(JOINS) for _ in range(rng.randint(1, 8))
-        )
+        parts = (rng.choice(FRAMES).format(rng.choice(words)) + rng.choice(JOINS) for _ in range(rng.randint(1, 8)))
         yield ("A " + "".join(parts)).strip()
 
 

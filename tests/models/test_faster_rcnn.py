@@ -135,9 +135,7 @@ def test_visual_genome_shrinks_pictures_without_antialiasing(visual_genome):
 def test_bfloat16_stays_within_cosine_099(visual_genome):
     pixels = torch.from_numpy(np.array(picture())).permute(2, 0, 1)[None].float()
     boxes = torch.tensor([[0, 0, 200, 150], [20, 30, 90, 60], [120, 10, 140, 140.0]])
-    networks = (
-        detector(visual_genome, hardware=Hardware.choose("cpu", p)).network for p in ("float32", "bfloat16")
-    )
+    networks = (detector(visual_genome, hardware=Hardware.choose("cpu", p)).network for p in ("float32", "bfloat16"))
     exact, fast = (network.describe(network.maps(pixels), boxes) for network in networks)
     assert cosine_similarity(exact - exact.mean(0), fast - exact.mean(0)).min() > 0.99
 
@@ -154,9 +152,7 @@ def test_anchors_in_the_file_are_used(narrow, tmp_path):
 @pytest.mark.detectron2
 def test_adaptive_keeps_10_to_100_by_the_threshold(narrow):
     def scores(threshold):
-        return detector(*narrow, adaptive=True, threshold=threshold, proposals=110, size=320)([picture()])[
-            0
-        ].scores
+        return detector(*narrow, adaptive=True, threshold=threshold, proposals=110, size=320)([picture()])[0].scores
 
     most = scores(0)
     assert [len(most), len(scores(float(most[22]))), len(scores(1.1))] == [100, 23, 10]

@@ -102,9 +102,7 @@ def test_hub_weights_are_pinned_and_get_the_published_labels(tmp_path, publisher
 
 
 @pytest.mark.detectron2
-@pytest.mark.parametrize(
-    "name", ["output/model.pth", "/no/such/file", "COCO-Detection/faster_rcnn_R_50_FPN_1x"]
-)
+@pytest.mark.parametrize("name", ["output/model.pth", "/no/such/file", "COCO-Detection/faster_rcnn_R_50_FPN_1x"])
 def test_a_mistyped_name_is_not_sent_to_the_hub(name, monkeypatch):
     monkeypatch.delattr(files, "hf_hub_download")
     with pytest.raises(ModelError, match=f"no weights file {name}.*{ZOO_MODEL}"):

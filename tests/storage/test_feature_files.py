@@ -26,9 +26,7 @@ BOXES = np.array([[0, 1.5, 30, 40], [5, 6, 639, 479]], dtype=np.float32)
 
 def record(image_id, regions=3):
     random = np.random.default_rng(regions)
-    classes = [
-        Classes(random.integers(1, 400, regions), random.random(regions, np.float32)) for _ in range(2)
-    ]
+    classes = [Classes(random.integers(1, 400, regions), random.random(regions, np.float32)) for _ in range(2)]
     features, boxes = (
         random.random((regions, 2048)).astype(np.float16),
         random.random((regions, 4), np.float32),

@@ -1,0 +1,78 @@
+"""`build` and `gc`."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .options import SetOption, StoreOption, names, pairs
+from .running import flows
+from .tables import print_table, shown
+
+if TYPE_CHECKING:
+    from ..tasks.build import Summary
+
+
+def build(
+    store: StoreOption,
+    source: Annotated[str | None, typer.Argument(help="A dataset's folder or caption file. Default: the last.")] = None,
+    recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="portable, paper, or a TOML file.")] = None,
+    stages: Annotated[str | None, typer.Option(help="Any of clean, tag, regions, clip, concepts, with commas.")] = None,
+    changes: SetOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why; write nothing.")] = False,
+    train: Annotated[bool, typer.Option("--train", help="Then train the default model and evaluate it.")] = False,
+    allow_shrink: Annotated[bool, typer.Option("--allow-shrink", help="Publish even if much is gone.")] = False,
+    refit_concepts: Annotated[bool, typer.Option("--refit-concepts", help="Fit the concept model again.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Hash every shard, and remake damaged ones.")] = False,
+) -> None:
+    """Bring a store up to date with a dataset."""
+    from ..flows.recipes import make_request
+    from ..tasks import build as building
+
+    settings, chosen = (
+        pairs(changes),
+        None if stages is None else [name for name in names(stages) if name != "ingest"],
+    )
+    options: dict[str, Any] = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
+    # Made here too, so that a mistake is reported before a server starts.
+    request = make_request(source, store, recipe, settings, chosen, **options)
+    if dry_run:
+        print_summary(building.dry_run(request))
+        return
+    with flows():
+        from ..flows.build import build_features
+        from ..flows.project import DEFAULT_MODEL
+
+        compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
+        training = {"models": [DEFAULT_MODEL], "settings": compute} if train else None
+        summary = build_features(store, source, recipe, settings, chosen, training=training, **options)
+    print_summary(summary)
+    if train:
+        from .query import print_runs
+
+        print_runs(request.store)
+
+
+def print_summary(summary: "Summary") -> None:
+    if summary.work:
+        print_table(*summary.table())
+    print("", summary.headline(), *map(shown, summary.notes), sep="\n")
+    if summary.rejects and summary.snapshot:
+        print(f"See why with: capmill query 'FROM rejects' --store {shlex.quote(summary.store)}")
+
+
+def gc(
+    store: StoreOption,
+    keep: Annotated[int, typer.Option(min=1, help="How many of the last snapshots to keep.")] = 5,
+    run: Annotated[list[str] | None, typer.Option("--delete-run", metavar="NAME", help="Delete this run.")] = None,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--delete-import", metavar="VIEW", help="Delete these imported features."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go; change nothing.")] = False,
+) -> None:
+    """Merge small shards, and delete what no kept snapshot or run needs."""
+    from ..storage.cleanup import collect
+    from ..storage.store import Store
+
+    print(collect(Store.at(store), keep, run or [], imports or [], dry_run))

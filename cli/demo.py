@@ -1,0 +1,51 @@
+"""`demo`: the whole pipeline on drawn scenes."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .build import print_summary
+from .query import query
+from .running import flows
+from .tables import print_notes
+from .train import print_evaluation
+
+_CAPTIONS = """SELECT file_name, caption, min(raw) AS "a reference"
+FROM predictions JOIN images USING (image_id) JOIN captions USING (image_id)
+WHERE evaluation_id = '{}' GROUP BY ALL ORDER BY 1 LIMIT 6"""
+_CONCEPTS = "SELECT concept_id, size, keywords[:4] AS keywords FROM concepts ORDER BY size DESC LIMIT 5"
+
+
+def demo(
+    folder: Annotated[Path, typer.Option(help="Where the scenes and their store go.")] = Path("demo"),
+    scenes: Annotated[int, typer.Option(min=30, max=100_000, help="How many scenes to draw.")] = 300,
+) -> None:
+    """Run every stage on drawn scenes, train a captioner and score it."""
+    from ..tasks.scenes import write_scenes
+
+    source, store = folder / "scenes", str(folder / "store")
+    print_notes(
+        [
+            f"Drawing {scenes} captioned scenes into {source}. They are made up, so the scores show only that the "
+            "pipeline works. The models are the real ones: the first run downloads 0.8 GB of weights."
+        ]
+    )
+    write_scenes(source, scenes)
+    with flows():
+        from ..flows.build import build_features
+        from ..flows.project import DEFAULT_MODEL
+        from ..flows.train import evaluate, train
+
+        summary = build_features(store, str(source), allow_shrink=True)
+        run = train(DEFAULT_MODEL, store).run
+        result = evaluate(run, store, split="test")
+    print_summary(summary)
+    print("\nCaptions for scenes that the model never saw\n")
+    query(_CAPTIONS.format(result.evaluation_id), store)
+    print("\nScores\n")
+    print_evaluation(result)
+    print(f"\ncapmill query {shlex.quote(_CONCEPTS)} --store {shlex.quote(store)}\n")
+    query(_CONCEPTS, store)
+    print("\nNow with your own photographs and captions:\n\n  capmill build PATH/TO/DATASET --store my-store --train")

@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from ..storage.errors import DataError
+
+StoreOption = Annotated[str, typer.Option("--store", metavar="DIR", help="The store: a folder, or an s3:// URL.")]
+OptionalStore = Annotated[str | None, typer.Option("--store", metavar="DIR", help="The store that holds the run.")]
+SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PresetOption = Annotated[str, typer.Option(help="small, for a CPU, or paper.")]
+CheckpointOption = Annotated[str, typer.Option(help="best, xe, scst or last.")]
+MetricsOption = Annotated[str, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, with commas.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's name or folder. Several with commas are an ensemble.")]
+
+
+def pairs(assignments: list[str] | None) -> dict[str, str]:
+    for assignment in assignments or []:
+        if "=" not in assignment:
+            raise DataError(f"{assignment!r} has no value. Write it as KEY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in assignments or [])}
+
+
+def names(option: str) -> list[str]:
+    """The names in an option such as `--stages clean,tag`."""
+    return option.lower().replace(",", " ").split()

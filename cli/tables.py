@@ -1,0 +1,83 @@
+"""Tables on standard output. Whatever a cell holds stays text in the terminal, a spreadsheet or a document."""
+
+import base64
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, Literal
+
+Format = Literal["table", "csv", "json", "markdown", "latex"]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LONGEST_LIST, _LONGEST_CELL = 24, 200
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = "table") -> None:
+    if format == "json":
+        objects = (json.dumps(dict(zip(header, map(_plain, row), strict=True)), default=str) for row in rows)
+        print("[" + ",\n".join(objects) + "]")
+    elif format == "csv":
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_spreadsheet, row) for row in (header, *rows))
+    elif format == "markdown":
+        lines = [[re.sub(r"([\\`*_\[\]<>|])", r"\\\1", shown(value)) for value in row] for row in (header, *rows)]
+        for line in (lines[0], ["---"] * len(header), *lines[1:]):
+            print("| " + " | ".join(line) + " |")
+    elif format == "latex":
+        lines = [" & ".join(_latex(shown(value)) for value in row) + r" \\" for row in (header, *rows)]
+        print(
+            rf"\begin{{tabular}}{{{'l' * len(header)}}}",
+            lines[0],
+            r"\hline",
+            *lines[1:],
+            r"\end{tabular}",
+            sep="\n",
+        )
+    else:
+        lines = [[shown(value) for value in row] for row in (header, *rows)]
+        widths = [min(_LONGEST_CELL, max(map(len, column))) for column in zip(*lines, strict=True)]
+        for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def shown(value: Any) -> str:
+    """For a person: rounded, on one line, and with nothing that a terminal would obey."""
+    if isinstance(value, bytes):
+        return f"<{len(value):,} bytes>"
+    if isinstance(value, float):
+        return f"{value:.4f}" if 1e-3 <= abs(value) < 1e9 or value == 0 else f"{value:.4g}"
+    if isinstance(value, list):
+        items = value if len(value) <= _LONGEST_LIST else [*value[:4], f"... {len(value) - 4} more"]
+        return "[" + ", ".join(map(shown, items)) + "]"
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], "" if value is None else str(value))
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can hold."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _spreadsheet(value: Any) -> Any:
+    if isinstance(value, str):
+        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+    value = _plain(value)
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
+
+
+def _latex(text: str) -> str:
+    return re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(shown(note), file=sys.stderr)

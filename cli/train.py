@@ -1,0 +1,126 @@
+"""`train`, `evaluate` and `sweep`."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..models.captioners import CAPTIONERS
+from ..storage.errors import DataError
+from .options import (
+    CheckpointOption,
+    JsonOption,
+    MetricsOption,
+    OptionalStore,
+    PresetOption,
+    RunArgument,
+    SetOption,
+    StoreOption,
+    names,
+    pairs,
+)
+from .running import flows
+from .tables import Format, print_notes, print_table
+
+if TYPE_CHECKING:
+    from ..tasks.evaluate import Evaluation
+
+
+def train(
+    model: Annotated[str, typer.Argument(help=f"One of: {', '.join(CAPTIONERS)}.")],
+    store: StoreOption,
+    name: Annotated[str | None, typer.Option(metavar="RUN", help="Default: from the data and settings.")] = None,
+    preset: PresetOption = "small",
+    changes: SetOption = None,
+    parent: Annotated[str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")] = None,
+) -> None:
+    """Train a captioner. The same command resumes a run that was stopped."""
+    from ..storage.store import Store
+    from ..tasks import train as training
+
+    if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0":
+        training.assist()
+        return
+    # Read here too, so that a mistake is reported before a server starts.
+    training.intend(training.TrainRequest(model, Store.at(store), name, preset, pairs(changes), parent))
+    with flows():
+        from ..flows.train import train as train_flow
+
+        record = train_flow(model, store, name, preset, pairs(changes), parent)
+    training.dismiss_assistants()
+    print(record.run)
+    best = ", ".join(f"{value:.3f} after {phase}" for phase, value in record.best.items())
+    print_notes([f"Best validation CIDEr: {best}. {record.caveat or ''}"])
+    print_notes([f"Next: capmill evaluate {record.run} --store {shlex.quote(store)}"])
+
+
+def evaluate(
+    run: RunArgument,
+    store: OptionalStore = None,
+    split: Annotated[str, typer.Option(help="val or test.")] = "val",
+    checkpoint: CheckpointOption = "best",
+    metrics: MetricsOption = "bleu,rouge,cider",
+    changes: SetOption = None,
+    on: Annotated[str | None, typer.Option(metavar="DIR", help="Caption this store's latest images instead.")] = None,
+    skip_trained: Annotated[bool, typer.Option("--skip-trained", help="Leave out images it trained on.")] = False,
+    results: Annotated[Path | None, typer.Option(help="Also write the COCO server's results file here.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Caption a split with a run, and store the captions and their scores."""
+    from ..metrics import check_available, write_results
+    from ..storage.store import Store
+    from ..tasks.runs import ensemble
+
+    check_available(names(metrics))
+    ensemble(run, Store.at(store) if store else None)
+    with flows():
+        from ..flows.train import evaluate as evaluate_flow
+
+        result = evaluate_flow(run, store, split, checkpoint, names(metrics), pairs(changes), on, skip_trained)
+    if results:
+        write_results(results, result.image_ids, result.captions)
+    print_evaluation(result, as_json)
+
+
+def print_evaluation(result: "Evaluation", as_json: bool = False) -> None:
+    if as_json:
+        about = {
+            "images": len(result.captions),
+            "evaluation_id": result.evaluation_id,
+            "caveats": result.caveats,
+        }
+        print(json.dumps(result.scores | about | {"signature": result.signature}))
+        return
+    print_table(["metric", "value"], result.scores.items())
+    print(
+        f"\n{result.run} on {len(result.captions):,} {result.split} images. {result.signature}",
+        *result.caveats,
+        sep="\n",
+    )
+
+
+def sweep(
+    store: StoreOption,
+    grid: Annotated[str | None, typer.Argument(help="One of the papers' grids: depth, lambda or attention.")] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="model, or any setting, such as seed.")
+    ] = None,
+    preset: PresetOption = "small",
+    changes: SetOption = None,
+    format: Annotated[Format, typer.Option(help="How to print the table.")] = "markdown",
+) -> None:
+    """Train a grid of runs, skipping the finished ones, and print their val scores."""
+    from ..tasks.sweep import GRIDS
+
+    if grid is not None and grid not in GRIDS:
+        raise DataError(f"There is no grid {grid!r}. Use one of {', '.join(GRIDS)}, or --vary KEY=A,B")
+    varied = {key: [value.strip() for value in values.split(",")] for key, values in pairs(vary).items()}
+    with flows():
+        from ..flows.sweep import sweep as sweep_flow
+
+        header, rows, caveats = sweep_flow(store, GRIDS.get(grid or "", {}) | varied, preset, pairs(changes))
+    print_table(header, rows, format)
+    print_notes(caveats)

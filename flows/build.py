@@ -1,0 +1,57 @@
+"""The `build-features` flow."""
+
+import logging
+from typing import Any
+
+from prefect import flow, task
+from prefect.deployments import run_deployment
+
+from ..tasks.build import Build, Summary
+from .cluster import shard_runner
+from .progress import reporter, summarise
+from .recipes import make_request
+from .retries import TASK_OPTIONS
+from .train import keep_trained
+
+log = logging.getLogger(__name__)
+ingest = task(name="ingest", **TASK_OPTIONS)(Build.ingest)
+model_concepts = task(name="concepts", **TASK_OPTIONS)(Build.model_concepts)
+publish = task(name="publish", **TASK_OPTIONS)(Build.publish)
+
+
+@flow(name="build-features")
+def build_features(
+    store: str,
+    source: str | None = None,
+    recipe: str | None = None,
+    settings: dict[str, Any] | None = None,
+    stages: list[str] | None = None,
+    allow_shrink: bool = False,
+    refit_concepts: bool = False,
+    verify: bool = False,
+    remember: bool = True,
+    training: dict[str, Any] | None = None,
+    trainer: str | None = None,
+    scheduled: bool = False,
+) -> Summary:
+    """Brings a store up to date with its source.
+
+    `training` holds the parameters of `keep-trained`, which then follows: here, or as the deployment `trainer`.
+    """
+    options = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
+    request = make_request(source, store, recipe, settings, stages, remember, **options)
+    report = reporter()
+    with request.store.build_lock(), shard_runner(request.recipe.compute.cluster) as run:
+        build = Build(request)
+        ingest(build)
+        for step in build.steps:
+            build.record(step, run(build.jobs(step)), report)
+        model_concepts(build)
+        summary = publish(build)
+    log.info(summary.headline())
+    summarise("build", [summary.headline(), *summary.notes], *summary.table())
+    if training and trainer:
+        run_deployment(trainer, parameters={"scheduled": scheduled}, timeout=0)
+    elif training:
+        keep_trained(summary.store, **training, scheduled=scheduled)
+    return summary

@@ -1,0 +1,68 @@
+"""Where a build's shards run: one after another here, or on Dask workers."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from prefect import task
+from prefect.futures import as_completed
+from prefect.utilities.annotations import quote
+
+from ..storage.errors import DataError
+from ..tasks.jobs import Done, Job, run_job
+from .retries import TASK_OPTIONS
+
+Runner = Callable[[list[Job]], Iterator[Done]]
+
+
+@task(name="shard", **TASK_OPTIONS)
+def shard(job: Any) -> Done:
+    return run_job(job.unquote() if isinstance(job, quote) else job)
+
+
+@contextmanager
+def shard_runner(cluster: str | None) -> Iterator[Runner]:
+    """Workers start with the first job, so a build with nothing to do starts none."""
+    with ExitStack() as stack:
+        started: list[Any] = []
+
+        def run(jobs: list[Job]) -> Iterator[Done]:
+            named = [(shard.with_options(task_run_name=job.step.name), quote(job)) for job in jobs]
+            if cluster is None or not jobs:
+                return (each(job) for each, job in named)
+            started[:] = started or [stack.enter_context(_dask(cluster))]
+            futures = [started[0].submit(each, {"job": job}) for each, job in named]
+            return (future.result() for future in as_completed(futures))
+
+        yield run
+
+
+def _dask(cluster: str) -> Any:
+    try:
+        from distributed import Nanny, Scheduler, SpecCluster
+        from prefect_dask.task_runners import DaskTaskRunner
+    except ImportError:
+        raise DataError("compute.cluster needs Dask. Install capmill's dask extra") from None
+    if "://" in cluster:
+        return DaskTaskRunner(address=cluster)
+    # Dask would otherwise listen on every interface.
+    private = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    # A worker's own streams use its cores, so it takes one shard at a time.
+    options = private | {"nthreads": 1, "memory_limit": 0}
+    workers = {n: {"cls": Nanny, "options": options | {"env": env}} for n, env in enumerate(_environments(cluster))}
+    specification = {"workers": workers, "scheduler": {"cls": Scheduler, "options": private}}
+    return DaskTaskRunner(cluster_class=SpecCluster, cluster_kwargs=specification)
+
+
+def _environments(cluster: str) -> list[dict[str, str]]:
+    import torch
+
+    if cluster == "gpus":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = (visible.split(",") if visible else list(map(str, range(64))))[: torch.cuda.device_count()]
+        if not names:
+            raise DataError("compute.cluster is gpus, and PyTorch finds no GPU. Give a number of workers instead")
+        return [{"CUDA_VISIBLE_DEVICES": name} for name in names]
+    threads = str(max(1, torch.get_num_threads() // int(cluster)))
+    return [{"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}] * int(cluster)
