@@ -1,7 +1,7 @@
 """`build` and `gc`."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -10,7 +10,7 @@ from .running import flows
 from .tables import print_table, shown
 
 if TYPE_CHECKING:
-    from ..tasks.build import Summary
+    from ..tasks.summary import Summary
 
 
 def build(
@@ -29,10 +29,8 @@ def build(
     from ..flows.recipes import make_request
     from ..tasks import build as building
 
-    settings, chosen = (
-        pairs(changes),
-        None if stages is None else [name for name in names(stages) if name != "ingest"],
-    )
+    settings = pairs(changes)
+    chosen = None if stages is None else [name for name in names(stages) if name != "ingest"]
     options: dict[str, Any] = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
     # Made here too, so that a mistake is reported before a server starts.
     request = make_request(source, store, recipe, settings, chosen, **options)
@@ -45,7 +43,7 @@ def build(
 
         compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
         training = {"models": [DEFAULT_MODEL], "settings": compute} if train else None
-        summary = build_features(store, source, recipe, settings, chosen, training=training, **options)
+        summary = cast("Summary", build_features(store, source, recipe, settings, chosen, training=training, **options))
     print_summary(summary)
     if train:
         from .query import print_runs

@@ -6,7 +6,8 @@ from typing import Any
 from prefect import flow, task
 from prefect.deployments import run_deployment
 
-from ..tasks.build import Build, Summary
+from ..tasks.build import Build
+from ..tasks.summary import Summary
 from .cluster import shard_runner
 from .progress import reporter, summarise
 from .recipes import make_request

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import shards
 from .errors import DataError
-from .folder import PARTIAL
 from .health import Health
+from .runs import Run
 from .shards import Shard
 from .snapshots import Snapshot, Table
 from .store import Store
@@ -48,28 +47,39 @@ def collect(
             raise DataError(f"{run.name} is being trained, so it cannot be deleted")
     with store.build_lock():
         # Counted before merging publishes another, so that what was the latest a moment ago is always kept.
-        kept = set(store.numbers()[-keep:]) | set(store.names().values())
-        doomed = [path for name in imports for path in _release_import(store, name, runs, dry_run)]
+        kept = set(store.numbers()[-keep:]) | set(store.names().values()) | _pinned(store, runs)
+        doomed = {path for name in imports for path in _release_import(store, name, runs, dry_run)}
         merged = _merge(store, store.snapshot(), dry_run)
         for run in map(store.run, () if dry_run else runs):
             run.folder.remove("run.json")
             store.refresh_views()
             run.folder.remove()
-        kept |= {run.record().snapshot for run in store.runs() if run.name not in runs} | {store.numbers()[-1]}
-        kept -= {number for number in store.numbers() if not _shards(store, number).isdisjoint(doomed)}
-        old = [number for number in store.numbers() if number not in kept]
-        needed = set[str]().union(*(_shards(store, number) for number in set(store.numbers()) - set(old)))
-        unused = {f"shards/{path}": stat.size for path, stat in (store.root / "shards").walk().items()}
-        unused = {path: size for path, size in unused.items() if path not in needed} | dict(_abandoned(store))
-        unused |= {
-            f"imports/{path}": s.size
-            for path, s in (store.root / "imports").walk().items()
-            if f"imports/{path}" in doomed
-        }
-        # Manifests go first, so that no snapshot is ever listed without its shards.
-        for path in () if dry_run else [*(f"snapshots/{number:06}.json" for number in old), *unused]:
-            store.root.remove(path)
+        # Merging takes a while, and training may have started meanwhile.
+        kept |= _pinned(store, runs) | {store.numbers()[-1]}
+        listed = {number: _shards(store, number) for number in store.numbers()}
+        old = [number for number, paths in listed.items() if number not in kept or not paths.isdisjoint(doomed)]
+        needed = listed[max(listed)].union(*(listed[number] for number in listed.keys() - old))
+        unused = _unused(store, needed, doomed)
+        if not dry_run:
+            store.refresh_views()
+            # Manifests go first, so that no snapshot is ever listed without its shards.
+            for path in [*(f"snapshots/{number:06}.json" for number in old), *unused]:
+                store.root.remove(path)
     return Collected(merged, len(old), len(unused), sum(unused.values()), runs, dry_run)
+
+
+def _pinned(store: Store, deleted_runs: Sequence[str]) -> set[int]:
+    """A run that is just starting has not yet said which snapshot it reads, so it pins them all."""
+    runs = [Run(store.root / "runs" / name) for name in store.root.names("runs") if name not in deleted_runs]
+    if any(not run.exists() and run.is_live() for run in runs if not run.folder.is_file()):
+        return set(store.numbers())
+    return {run.record().snapshot for run in runs if run.exists()}
+
+
+def _unused(store: Store, needed: set[str], doomed: set[str]) -> dict[str, int]:
+    sizes = {f"shards/{path}": stat.size for path, stat in (store.root / "shards").walk().items()}
+    unused = {path: size for path, size in sizes.items() if path not in needed}
+    return unused | {path: store.root.size(path) for path in doomed} | store.abandoned()
 
 
 def _shards(store: Store, number: int) -> set[str]:
@@ -128,10 +138,3 @@ def _joined(store: Store, group: list[Shard], live: pc.Expression) -> Shard | No
     rows = pa.concat_tables(shards.read(store.root, shard.path).filter(live) for shard in group).sort_by("key")
     made_on = "; ".join(sorted({part for shard in group for part in shard.made_on.split("; ")}))
     return shards.write_shard(store.root, group[0].path.rpartition("/")[0], rows, made_on) if len(rows) else None
-
-
-def _abandoned(store: Store) -> Iterator[tuple[str, int]]:
-    """Half-written files of killed builds. No build is running, because we hold the lock."""
-    root = Path(store.root.url)
-    for path in (root / "shards").rglob(f".*{PARTIAL}") if store.root.local else ():
-        yield path.relative_to(root).as_posix(), path.stat().st_size

@@ -67,11 +67,16 @@ class TensorReader:
 
 def _matches(store: Store, table: Table, keys: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray, Any, Any]]:
     """For each shard that holds any of the keys: their places among the keys, their rows, it, and its footer."""
-    held, footers = [], []
-    for shard in table.shards:
-        with shards.opened(store.root, shard.path) as file:
-            held += file.read(["key"], use_threads=False)["key"].chunks
-            footers.append(file.metadata)
+
+    def index(table: Table) -> tuple[Table, list[pa.Array], list[Any]]:
+        held, footers = [], []
+        for shard in table.shards:
+            with shards.opened(store.root, shard.path) as file:
+                held += file.read(["key"], use_threads=False)["key"].chunks
+                footers.append(file.metadata)
+        return table, held, footers
+
+    table, held, footers = store.with_repairs(table, index)
     found = pc.index_in(pa.array(keys, pa.string()), pa.chunked_array(held, pa.string()))  # pyright: ignore
     if found.null_count:
         remedy = "Build again with that stage among --stages"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,10 @@ from typing import IO, Any, NamedTuple
 from .errors import DataError
 
 PARTIAL = ".partial"
+
+
+class UnreachableError(ConnectionError):
+    """An object store did not answer, or refused. That says nothing of its files, and is worth another try."""
 
 
 class Stat(NamedTuple):
@@ -61,18 +66,21 @@ class Folder:
         return f"{self.url}/{name}" if name and self.url else self.url or name
 
     def exists(self, name: str = "") -> bool:
-        return Path(self.path(name)).exists() if self.local else self.filesystem.exists(self.path(name))
+        return Path(self.path(name)).exists() if self.local else self._ask("exists", name)
 
     def is_file(self, name: str = "") -> bool:
-        return Path(self.path(name)).is_file() if self.local else self.filesystem.isfile(self.path(name))
+        return Path(self.path(name)).is_file() if self.local else self._ask("isfile", name)
+
+    def size(self, name: str) -> int:
+        return Path(self.path(name)).stat().st_size if self.local else self._ask("size", name)
 
     def names(self, name: str = "") -> list[str]:
         """What is directly inside, in order, less hidden and half-written files."""
         try:
-            found = (os.listdir if self.local else self.filesystem.ls)(self.path(name))
+            found = os.listdir(self.path(name)) if self.local else self._ask("ls", name, detail=False)  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(last for path in found if not (last := path.rpartition("/")[2]).startswith("."))
+        return sorted(last for path in found if (last := path.rpartition("/")[2]) and not last.startswith("."))
 
     def walk(self, skip: "Folder | None" = None) -> dict[str, Stat]:
         """Every file below, by relative path. Links are followed, and hidden files are left out."""
@@ -81,20 +89,22 @@ class Folder:
         start = len(self.url.partition("://")[2]) + 1
         return {
             path[start:]: Stat(info["size"], str(info.get("ETag") or info.get("mtime")))
-            for path, info in self.filesystem.find(self.url, detail=True).items()
-            if "/." not in path[start - 1 :] and not (skip and path.startswith(skip.url.partition("://")[2] + "/"))
+            for path, info in self._ask("find", "", detail=True).items()
+            if path[start:] and not path.endswith("/") and "/." not in path[start - 1 :]
+            if not (skip and path.startswith(skip.url.partition("://")[2] + "/"))
         }
 
     def open(self, name: str) -> IO[bytes]:
-        return Path(self.path(name)).open("rb") if self.local else self.filesystem.open(self.path(name), "rb")
+        # Reading ahead would fetch a whole shard for each row group.
+        return Path(self.path(name)).open("rb") if self.local else self._ask("open", name, cache_type="none")
 
     def read(self, name: str) -> bytes:
-        return Path(self.path(name)).read_bytes() if self.local else self.filesystem.cat_file(self.path(name))
+        return Path(self.path(name)).read_bytes() if self.local else self._ask("cat_file", name)
 
     def write(self, name: str, content: bytes | memoryview, *, replace: bool = True) -> None:
         """Without `replace`, raises FileExistsError if the file is there, however many processes try at once."""
         if not self.local:
-            self.filesystem.pipe_file(self.path(name), bytes(content), mode="overwrite" if replace else "create")
+            self._ask("pipe_file", name, bytes(content), mode="overwrite" if replace else "create")
             return
         target = Path(self.path(name))
         partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
@@ -108,6 +118,7 @@ class Folder:
                 partial.replace(target)
             else:
                 self._rename_if_absent(partial, target)
+            _sync_names(target.parent)
         except OSError as error:
             if isinstance(error, FileExistsError) and not replace:
                 raise
@@ -120,8 +131,16 @@ class Folder:
                 partial.unlink()
 
     def remove(self, name: str = "") -> None:
+        """A file, or a folder with all it holds. fsspec's `rm` would take brackets in the path for a pattern."""
+        path = Path(self.path(name))
         with suppress(FileNotFoundError):
-            self.filesystem.rm(self.path(name), recursive=True)
+            if not self.local:
+                for file in self._ask("find", name):
+                    self.filesystem.rm_file(file)
+            elif path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     @contextmanager
     def lock(self, name: str, seconds: float = math.inf) -> Iterator[bool]:
@@ -131,6 +150,21 @@ class Folder:
         with hold(self, f".{name}.lock", seconds) as held:
             yield held
 
+    def _ask(self, method: str, name: str, *arguments: Any, **options: Any) -> Any:
+        call = getattr(self.filesystem, method)
+        try:
+            return call(self.path(name), *arguments, **options)
+        except FileNotFoundError as error:
+            if method != "pipe_file":
+                raise
+            raise DataError(f"{self} cannot be written to: {error}. Create the bucket first") from error
+        except FileExistsError:
+            raise
+        except Exception as error:  # each object store's library has errors of its own
+            raise UnreachableError(
+                f"{self.path(name)} cannot be reached: {error}. Check the credentials and the endpoint"
+            ) from error
+
     @staticmethod
     def _rename_if_absent(partial: Path, target: Path) -> None:
         # A hard link would do this in one step, but exFAT and many network mounts have none.
@@ -138,6 +172,16 @@ class Folder:
             if target.exists():
                 raise FileExistsError(target)
             partial.replace(target)
+
+
+def _sync_names(folder: Path) -> None:
+    """So that after a power cut, no manifest is there without the shards that were written before it."""
+    with suppress(OSError):  # not every system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _walk(path: str, prefix: str, seen: set[str]) -> Iterator[tuple[str, Stat]]:

@@ -16,8 +16,8 @@ class Health:
         self.store = store
         self.checked: dict[str, str] = {}
         if not thorough:
-            with suppress(FileNotFoundError, ValueError):
-                self.checked = json.loads(store.root.read(_STAMPS))
+            with suppress(FileNotFoundError, ValueError, TypeError):
+                self.checked = dict(json.loads(store.root.read(_STAMPS)))
         self.stamps = self._stamps()
         self.saved = dict(self.checked)
 

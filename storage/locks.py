@@ -16,7 +16,7 @@ LEASE_SECONDS = 60
 
 
 def hold(folder: Folder, name: str, seconds: float) -> AbstractContextManager[bool]:
-    return _file_lock(Path(folder.path(name)), seconds) if folder.local else _lease(folder, name, seconds)
+    return _file_lock(Path(folder.path(name)), seconds) if folder.local else _lease(folder / name, seconds)
 
 
 @contextmanager
@@ -35,9 +35,13 @@ def _file_lock(path: Path, seconds: float) -> Iterator[bool]:
 
 
 @contextmanager
-def _lease(folder: Folder, name: str, seconds: float) -> Iterator[bool]:
+def _lease(terms: Folder, seconds: float) -> Iterator[bool]:
+    """Each holder has a numbered file with the time of its last renewal, and only the highest number counts.
+
+    Creating the next one if it is absent is the only way in, so two that find a lease expired cannot both take it.
+    """
     deadline = time.monotonic() + seconds
-    while not _take(folder, name):
+    while not (term := _take(terms)):
         if time.monotonic() >= deadline:
             yield False
             return
@@ -47,7 +51,7 @@ def _lease(folder: Folder, name: str, seconds: float) -> Iterator[bool]:
     def renew() -> None:
         while not done.wait(LEASE_SECONDS / 6):
             with suppress(OSError):
-                folder.write(name, str(time.time()).encode())
+                terms.write(term, str(time.time()).encode())
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
@@ -56,16 +60,22 @@ def _lease(folder: Folder, name: str, seconds: float) -> Iterator[bool]:
     finally:
         done.set()
         renewer.join()
-        folder.remove(name)
+        with suppress(OSError):  # then it expires
+            terms.write(term, b"0")
 
 
-def _take(folder: Folder, name: str) -> bool:
-    with suppress(FileNotFoundError):
-        if time.time() - float(folder.read(name)) < LEASE_SECONDS:
-            return False
-        folder.remove(name)
+def _take(terms: Folder) -> str | None:
+    earlier = terms.names()
+    term = f"{int(earlier[-1]) + 1 if earlier else 1:012}"
     try:
-        folder.write(name, str(time.time()).encode(), replace=False)
-    except FileExistsError:
-        return False
-    return True
+        if earlier and time.time() - float(terms.read(earlier[-1])) < LEASE_SECONDS:
+            return None
+        terms.write(term, str(time.time()).encode(), replace=False)
+    except (FileNotFoundError, FileExistsError):
+        return None
+    # Had we been slow, that number could have come, gone and been cleared away since we looked.
+    if terms.names()[-1] != term:
+        return None
+    for name in earlier:
+        terms.remove(name)
+    return term

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from .snapshots import FORMAT, read_versioned
 State = Literal["running", "finished", "failed"]
 UNSEALED = "?" * 32
 EVALUATION_TABLES = ("predictions", "scores", "evaluations")
+_COMPANIONS = ("trained.parquet", "curves.parquet", "concept_model.parquet", "index.safetensors")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Run:
         return self.folder.exists("run.json")
 
     def record(self) -> RunRecord:
-        return RunRecord(**read_versioned(self.read_bytes("run.json"), self.folder.path("run.json")))
+        return read_versioned(self.read_bytes("run.json"), self.folder.path("run.json"), RunRecord)
 
     def save_record(self, record: RunRecord) -> None:
         self.folder.write("run.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
@@ -65,7 +65,10 @@ class Run:
         return "interrupted" if state == "running" and not self.is_live() else state
 
     def words(self) -> list[str]:
-        return json.loads(self.read_bytes("words.json"))
+        try:
+            return json.loads(self.read_bytes("words.json"))
+        except ValueError:
+            raise shards.DamagedError(self.folder.path("words.json"), "it is not JSON") from None
 
     def save_words(self, words: list[str]) -> None:
         self.folder.write("words.json", json.dumps(words, ensure_ascii=False).encode())
@@ -91,9 +94,8 @@ class Run:
         if destination.names() or destination.is_file():
             raise DataError(f"{destination} is not empty. Name a new folder")
         file, record = self.checkpoint(checkpoint), self.record()
-        for name in (file, "words.json", "trained.parquet", "curves.parquet", "concept_model.parquet"):
-            if name == file or self.folder.exists(name):
-                destination.write(name, self.read_bytes(name))
+        for name in (file, "words.json", *filter(self.folder.exists, _COMPANIONS)):
+            destination.write(name, self.read_bytes(name))
         phase = file.removesuffix(".safetensors")
         Run(destination).save_record(replace(record, best={phase: record.best.get(phase, 0.0)}))
 
@@ -112,20 +114,25 @@ class Run:
 
     def damaged_files(self, thorough: bool) -> list[str]:
         """Checkpoints are large, so they are read only when `thorough`."""
-        checks: dict[str, Any] = {"run.json": self.record, "words.json": self.words}
-        damaged = []
-        with suppress(DataError, TypeError):
-            for file in (f"{phase}.safetensors" for phase in self.record().best):
-                checks[file] = partial(self.read_sealed if thorough or not self.folder.exists(file) else str, file)
-        for path in self.folder.walk():
-            if path.endswith(".parquet"):
-                checks[path] = partial(shards.read, self.folder, path)
-        for file, check in checks.items():
-            try:
-                check()
-            except (DataError, ValueError, TypeError):
-                damaged.append(file)
-        return damaged
+        present, wanted = set(self.folder.walk()), {"run.json", "words.json", "trained.parquet"}
+        with suppress(DataError):
+            record = self.record()
+            wanted |= {f"{phase}.safetensors" for phase in record.best}
+            wanted |= {"concept_model.parquet"} if "concepts" in record.widths else set()
+        wanted |= {f"evaluations/{name}/{kind}.parquet" for name in self.evaluations() for kind in EVALUATION_TABLES}
+        return sorted(file for file in wanted | present if file not in present or not self._reads(file, thorough))
+
+    def _reads(self, file: str, thorough: bool) -> bool:
+        try:
+            if file.endswith(".parquet"):
+                shards.read(self.folder, file)
+            elif file.endswith(".safetensors") and thorough:
+                self.read_sealed(file)
+            elif read := {"run.json": self.record, "words.json": self.words}.get(file):
+                read()
+        except DataError:
+            return False
+        return True
 
     def read_bytes(self, name: str) -> bytes:
         try:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .errors import DataError
-from .folder import Folder
+from .folder import Folder, UnreachableError
 from .keys import key_of
 from .schemas import SCHEMAS, TENSOR, TENSOR_ROWS
 
@@ -112,7 +112,9 @@ def opened(root: Folder, path: str, metadata: Any = None) -> Iterator[pq.Parquet
     try:
         with pa.OSFile(root.path(path)) if root.local else root.open(path) as source:
             yield pq.ParquetFile(source, metadata=metadata, page_checksum_verification=True, pre_buffer=False)
-    except (OSError, pa.ArrowInvalid) as error:
+    except UnreachableError:
+        raise
+    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
         cause = "no such file" if isinstance(error, FileNotFoundError) else str(error).splitlines()[0]
         raise DamagedError(root.path(path), cause) from error
 
@@ -127,4 +129,4 @@ def inspect(root: Folder, path: str) -> tuple[Shard, list[str]]:
     with opened(root, path) as file:
         keys = file.read(["key"], use_threads=False)["key"].to_pylist()
         made_on = file.schema_arrow.metadata[b"made_on"].decode()
-    return Shard(path, len(keys), root.filesystem.size(root.path(path)), made_on), keys
+    return Shard(path, len(keys), root.size(path), made_on), keys

@@ -1,13 +1,15 @@
 """A snapshot: the manifest of one finished build."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import DataError
 from .shards import Shard
 
 FORMAT = 1
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,23 @@ class Snapshot:
 
     @classmethod
     def from_json(cls, content: bytes, path: str) -> "Snapshot":
-        fields = read_versioned(content, path)
-        tables = {
+        return read_versioned(content, path, cls._from_fields)
+
+    @classmethod
+    def _from_fields(cls, tables: dict[str, Any], notes: list[str], **fields: Any) -> "Snapshot":
+        read = {
             name: Table(**table | {"shards": tuple(Shard(**shard) for shard in table["shards"])})
-            for name, table in fields.pop("tables").items()
+            for name, table in tables.items()
         }
-        return cls(**fields | {"tables": tables, "notes": tuple(fields["notes"])})
+        return cls(**fields, tables=read, notes=tuple(notes))
 
 
-def read_versioned(content: bytes, path: str) -> dict[str, Any]:
-    """The fields of a manifest or a run's record, once its format is known to be one that we read."""
+def read_versioned(content: bytes, path: str, make: Callable[..., Record]) -> Record:
+    """A manifest or a run's record, once its format is known to be one that we read."""
     try:
         fields = json.loads(content)
-        version = int(fields.pop("format"))
+        if (version := int(fields.pop("format"))) > FORMAT:
+            raise DataError(f"{path} has format {version}, and this capmill reads up to {FORMAT}. Upgrade capmill")
+        return make(**fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DataError(f"{path} is damaged. Restore it from a copy, or move it out of the store") from None
-    if version > FORMAT:
-        raise DataError(f"{path} has format {version}, and this capmill reads up to {FORMAT}. Upgrade capmill")
-    return fields

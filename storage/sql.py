@@ -37,8 +37,8 @@ def connect(store: Store, snapshot: int | str | None = None, only_for: str | Non
 def query(store: Store, sql: str, parameters: object = None, snapshot: int | str | None = None) -> pa.Table:
     with connect(store, snapshot, only_for=sql) as connection:
         try:
-            result = connection.execute(sql, parameters)
-            return result.to_arrow_table() if result and result.description else pa.table({})
+            result = connection.sql(sql, params=parameters)
+            return pa.table({}) if result is None else result.to_arrow_table()
         except duckdb.CatalogException as error:
             names = ", ".join(views(store.snapshot(snapshot), []))
             raise DataError(f"{str(error).splitlines()[0]} The views are: {names}") from None

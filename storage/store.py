@@ -3,23 +3,28 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
 from . import shards
 from .errors import DataError
-from .folder import Folder
+from .folder import PARTIAL, Folder
 from .runs import Run
 from .schemas import SCHEMAS
 from .snapshots import Snapshot, Table
 from .views import views_sql
 
+Result = TypeVar("Result")
 _MANIFEST = re.compile(r"(\d+)\.json")
 _OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql"}
+_SECONDS_TO_WRITE = 3600
 
 
 def now() -> str:
@@ -74,7 +79,10 @@ class Store:
         return Snapshot.from_json(self.root.read(path), self.root.path(path))
 
     def names(self) -> dict[str, int]:
-        return {name: int(self.root.read(f"names/{name}")) for name in self.root.names("names")}
+        texts = {name: self.root.read(f"names/{name}").strip() for name in self.root.names("names")}
+        if damaged := [self.root.path(f"names/{name}") for name, text in texts.items() if not text.isdigit()]:
+            raise DataError(f"{damaged[0]} is damaged. Write a snapshot's number in it, or delete it")
+        return {name: int(text) for name, text in texts.items()}
 
     def name_snapshot(self, name: str, which: int | str | None = None) -> None:
         if checked_name(name).isdecimal():
@@ -93,7 +101,13 @@ class Store:
     def publish(self, snapshot: Snapshot, after: Snapshot | None) -> Snapshot:
         """Creating the manifest is the one step that makes a build visible."""
         snapshot = replace(snapshot, number=after.number + 1 if after else 1, created=now())
+        paths = {shard.path for table in snapshot.tables.values() for shard in table.shards}
+        paths -= {shard.path for table in after.tables.values() for shard in table.shards} if after else set()
+        if gone := sorted(paths - self._files_beside(paths)):
+            raise DataError(f"{self.root.path(gone[0])} was deleted during the build. Build again to remake it")
         try:
+            if max(self.numbers(), default=0) >= snapshot.number:
+                raise FileExistsError
             self.root.write(f"snapshots/{snapshot.number:06}.json", snapshot.to_json(), replace=False)
         except FileExistsError:
             raise DataError(f"Another build published to {self} first. Build again; no work is lost") from None
@@ -113,9 +127,39 @@ class Store:
         return Table(kind, (shards.write_shard(self.root, f"shards/{kind}", table),))
 
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
-        parts = [shards.read(self.root, shard.path, columns) for shard in table.shards]
+        parts = self.with_repairs(table, lambda table: [shards.read(self.root, s.path, columns) for s in table.shards])
         empty = SCHEMAS[table.kind].empty_table()
         return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
+
+    def with_repairs(self, table: Table, read: Callable[[Table], Result]) -> Result:
+        """A shard that was made again may have a new name, which the snapshots that runs pin do not know.
+
+        Rows are keyed by content, so the latest table that was made in the same way serves as well.
+        """
+        try:
+            return read(table)
+        except shards.DamagedError:
+            alike = (t for t in self.snapshot().tables.values() if (t.kind, t.made_by) == (table.kind, table.made_by))
+            repaired = next(alike, table) if "revision" in table.made_by and not table.imported else table
+            if repaired == table:
+                raise
+        return read(repaired)
+
+    def abandoned(self) -> dict[str, int]:
+        """The half-written files of killed processes, and their sizes. Ask while holding the build lock."""
+        root, found = Path(self.root.url), {}
+        for path in root.rglob(f".*{PARTIAL}") if self.root.local else ():
+            with suppress(FileNotFoundError):
+                relative, stat = path.relative_to(root), path.stat()
+                # Training writes beside a build, in its own folder and to `views.sql`.
+                beside = relative.parts[0] in ("runs", path.name)
+                if not beside or time.time() - stat.st_mtime > _SECONDS_TO_WRITE:
+                    found[relative.as_posix()] = stat.st_size
+        return found
+
+    def _files_beside(self, paths: set[str]) -> set[str]:
+        folders = {path.rpartition("/")[0] for path in paths}
+        return {f"{folder}/{name}" for folder in folders for name in self.root.names(folder)}
 
     def runs(self) -> list[Run]:
         found = (Run(self.root / "runs" / name) for name in self.root.names("runs"))

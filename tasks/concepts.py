@@ -11,12 +11,15 @@ from ..models.concept_vectors import concept_vectors
 from ..storage import shards
 from ..storage.errors import DataError
 from ..storage.features import read_vectors
+from ..storage.keys import fingerprint
 from ..storage.shards import Shard, lookup, to_table, vectors
 from ..storage.snapshots import Table
 from ..storage.store import Store
+from .draft import Draft
 from .ingest import Dataset
 from .jobs import in_batches
 from .settings import differences, to_dict
+from .summary import Work
 
 MODEL, MEMBERS, VECTORS = "concept_model", "concept_members", "image_concepts"
 _NOT_FITTED = -2
@@ -35,6 +38,31 @@ class ConceptSettings:
     def __post_init__(self) -> None:
         if self.sample < 1 or (self.min_cluster_size is not None and self.min_cluster_size < 2):
             raise ValueError("sample must be 1 or more, and min_cluster_size 2 or more")
+
+
+def update(draft: Draft, dataset: Dataset, settings: ConceptSettings, refit: bool) -> None:
+    """Keeps the model unless there is a reason to fit it, and gives each picture that lacks one its vector."""
+    store, tables, keys = draft.store, draft.tables, set(dataset.images["key"].to_pylist())
+    if draft.discard_damaged([MODEL, MEMBERS]):
+        drift, why = 0.0, "the model is damaged"
+    else:
+        drift, why = review(store, tables, dataset, made_by(settings, tables["clip"].made_by), settings.max_drift)
+    if why := "it was asked for" if refit else why:
+        draft.account(Work(MODEL, len(train_keys(dataset)), 0, why))
+        if draft.dry_run:
+            draft.account(Work(VECTORS, len(keys), 0, "the model is new"))
+            return
+        tables |= fit(store, tables, dataset, settings)
+    elif drift:
+        draft.notes.append(
+            f"Concept drift: {drift:.1%} of train has changed since the model was fitted. "
+            f"It is fitted again past {settings.max_drift:.0%}, or with --refit-concepts."
+        )
+    makers = {"model": tables[MODEL].shards[0].path, "clip": tables["clip"].made_by}
+    folder = f"shards/{VECTORS}/{fingerprint(makers)}"
+    missing = draft.start(VECTORS, VECTORS, folder, makers, keys)
+    if missing and not draft.dry_run:
+        draft.extend(VECTORS, assign(store, tables, missing, folder))
 
 
 def made_by(settings: ConceptSettings, clip_made_by: dict) -> dict:

@@ -1,10 +1,11 @@
 """One shard's work: read the inputs, run a step's model on every core, write the shard."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -12,16 +13,19 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from PIL.Image import Image
 
+from ..models.errors import ModelError
 from ..storage.folder import Folder
 from ..storage.images import UnreadableError, load_image, read_image
 from ..storage.keys import key_of
 from ..storage.shards import Shard, to_table, write_shard
 from ..storage.store import Store
-from .step import ComputeSettings, Step
+from .step import ComputeSettings, Model, Step
 
 Item = tuple[str, str]  # a key, and a picture's path or a caption's text
 _LIBRARIES = ("capmill", "torch", "open-clip-torch", "transformers", "pillow", "hanta")
 _GPU_STREAMS = 8
+# PyTorch's allocator, CUDA itself, cuBLAS and cuDNN each say it in their own way.
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED|ALLOCATION_FAILED")
 
 
 @dataclass(frozen=True)
@@ -40,37 +44,60 @@ class Done(NamedTuple):
 
 def run_job(job: Job) -> Done:
     step, items, compute = job.step, job.items, job.compute
-    model, size = step.load(compute), _batch_size(step, compute)
-    failed: dict[str, str] = {}
     if step.reads == "captions":
         items = sorted(items, key=lambda item: len(item[1].split()) + len(item[1]) / 100)
+    runner = _Batches(job, step.load(compute), _batch_size(step, compute))
+    batches = in_batches(items, runner.size)
+    with _streams(step, compute, len(batches)) as each:
+        made = list(each(runner.try_to_run, batches))
+    # What did not fit beside the other streams' batches may fit alone.
+    tables = [t for batch, done in zip(batches, made, strict=True) for t in (done or runner.run(batch))]
+    shard = write_shard(job.store.root, step.folder, pa.concat_tables(tables), _made_on(job)) if tables else None
+    return Done(shard, runner.failed)
 
-    def run(batch: Sequence[Item]) -> list[pa.Table]:
-        nonlocal size
-        if len(batch) > size:
-            return [table for part in in_batches(batch, size) for table in run(part)]
+
+class _NoRoomError(ModelError):
+    pass
+
+
+@dataclass
+class _Batches:
+    """Runs a model on batches. It sets unreadable pictures aside, and halves the batch when memory runs out."""
+
+    job: Job
+    model: Model
+    size: int
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def try_to_run(self, batch: Sequence[Item]) -> list[pa.Table] | None:
+        with suppress(_NoRoomError):
+            return self.run(batch)
+
+    def run(self, batch: Sequence[Item]) -> list[pa.Table]:
+        step, batch = self.job.step, [item for item in batch if item[0] not in self.failed]
+        if len(batch) > self.size or not batch:
+            return [table for part in in_batches(batch, self.size) for table in self.run(part)]
         # Pictures are decoded as the model asks for them, so that only one is held at its full size.
-        pictures = (_picture(job.pictures, *item) for item in batch)
+        pictures = (_picture(self.job.pictures, *item) for item in batch)
         try:
-            columns = model(pictures if step.reads == "images" else [caption for _, caption in batch])
+            columns = self.model(pictures if step.reads == "images" else [caption for _, caption in batch])
             return [to_table(step.kind, {"key": [key for key, _ in batch], **columns})]
         except UnreadableError as error:
             if len(batch) > 1:
-                return [table for item in batch for table in run([item])]
-            failed[batch[0][0]] = str(error)
+                return [table for item in batch for table in self.run([item])]
+            self.failed[batch[0][0]] = str(error)
             return []
         except RuntimeError as error:
-            if len(batch) == 1 or type(error).__name__ != "OutOfMemoryError":
+            if not _OUT_OF_MEMORY.search(str(error)):
                 raise
-        size = min(size, len(batch) // 2)
-        return run(batch)
-
-    batches = in_batches(items, size)
-    with _streams(step, compute, len(batches)) as each:
-        tables = [table for made in each(run, batches) for table in made]
-    if not tables:
-        return Done(None, failed)
-    return Done(write_shard(job.store.root, step.folder, pa.concat_tables(tables), _made_on(step, compute)), failed)
+        # Outside the handler, whose traceback would keep the failed batch's tensors on the GPU.
+        if len(batch) == 1:
+            raise _NoRoomError(
+                f"The GPU is out of memory for {step.name}, even with a batch of one. Free some, choose a smaller "
+                "model or size, or use --set compute.device=cpu"
+            )
+        self.size = min(self.size, len(batch) // 2)
+        return self.run(batch)
 
 
 def _picture(folder: Folder, key: str, path: str) -> Image:
@@ -112,7 +139,8 @@ def _streams(step: Step, compute: ComputeSettings, batches: int) -> Iterator[Cal
         torch.set_num_threads(cores)
 
 
-def _made_on(step: Step, compute: ComputeSettings) -> str:
+def _made_on(job: Job) -> str:
+    step, compute = job.step, job.compute
     hardware = compute.hardware() if step.uses_torch else "cpu"
     return f"{hardware}, batch {_batch_size(step, compute)}, {_versions()}"
 

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -104,6 +105,7 @@ class Step(ABC, Generic[Settings]):
 
 _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _latest: list[Any] = []
+_loading = threading.RLock()  # a Dask worker may run several shards at once
 
 
 def load_once(build: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -112,10 +114,11 @@ def load_once(build: Callable[..., Any], *arguments: Any, **options: Any) -> Any
     When it needs another, it lets the earlier one go, unless a caller still holds it.
     """
     key = (build, arguments, tuple(options.items()))
-    if (model := _loaded.get(key)) is None:
-        unload()
-        model = _loaded[key] = build(*arguments, **options)
-    _latest[:] = [model]
+    with _loading:
+        if (model := _loaded.get(key)) is None:
+            unload()
+            model = _loaded[key] = build(*arguments, **options)
+        _latest[:] = [model]
     return model
 
 
