@@ -3,12 +3,13 @@
 import time
 
 import torch
-from harness import coco_photographs, match_share, table
 from PIL import Image
 
 from capmill.models.detr import Detr
 from capmill.models.device import Hardware
 from capmill.tasks.regions import DETR
+
+from .harness import coco_photographs, match_share, table
 
 CONFIDENT, FULL_SIZE, SIZES = 0.9, 800, (224, 320, 384, 480, 640)
 

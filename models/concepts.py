@@ -23,7 +23,8 @@ NEIGHBOURS, DIMENSIONS, DIVERSITY = 15, 5, 0.3
 EXEMPLARS, KEYWORDS = 9, 10
 OUTLIER = -1
 _FEWEST_FOR_UMAP = 16
-_FILLER = "-"  # no cleaned token can be this
+# BERTopic fails on fewer than two words in all. No cleaned token can be one of these.
+_FILLERS = "- --"
 
 
 class Concepts(NamedTuple):
@@ -51,11 +52,11 @@ def fit_concepts(
     )
     size = min_cluster_size or max(2, round(math.sqrt(len(distinct)) / 3.5))
     labels = cluster(distinct, size, selection, seed)
-    topics, keywords = _name(labels, [words[index] for index in first.tolist()], distinct)
+    topics, keywords = _name(labels, [words[int(index)] for index in first], distinct)
     members = [first[topics == topic] for topic in range(len(keywords))]
     exemplars = [group[_exemplars(embeddings[group])].tolist() for group in members]
     centres = np.stack([embeddings[chosen].mean(0) for chosen in exemplars])
-    return Concepts(fit_matrix(embeddings, centres), keywords, exemplars, topics[copies.ravel()])
+    return Concepts(fit_matrix(embeddings[first], centres), keywords, exemplars, topics[copies.ravel()])
 
 
 def cluster(points: np.ndarray, min_cluster_size: int, selection: str, seed: int) -> np.ndarray:
@@ -98,11 +99,11 @@ def _name(labels: np.ndarray, words: list[str], points: np.ndarray) -> tuple[np.
         language="multilingual",  # for English, it deletes accents and other scripts
         vectorizer_model=CountVectorizer(analyzer=_content_words),  # pyright: ignore[reportArgumentType]
         ctfidf_model=ClassTfidfTransformer(),
-        top_n_words=KEYWORDS + 1,
+        top_n_words=KEYWORDS + 2,
     )
-    topics, _ = model.fit_transform([f"{_FILLER} {text}" for text in words], points, y=labels)
+    topics, _ = model.fit_transform([f"{_FILLERS} {text}" for text in words], points, y=labels)
     found: Any = model.get_topics()
-    keywords = [[word for word, _ in found[topic] if word not in ("", _FILLER)] for topic in range(max(topics) + 1)]
+    keywords = [[word for word, _ in found[topic] if word.strip("-")] for topic in range(max(topics) + 1)]
     return np.array(topics), [best[:KEYWORDS] for best in keywords]
 
 

@@ -45,7 +45,7 @@ class StanzaTagger:
         self.pipeline = _load(language, folder, hardware)
         settings = self.pipeline.processors["pos"].config
         self.revision = local_weights(Path(settings["model_path"])).revision
-        self.from_penn = _FROM_PENN if settings["lang"] == "en" else {}
+        self.english = settings["lang"] == "en"
 
     def __call__(self, sentences: list[list[str]]) -> list[list[str]]:
         # Stanza refuses an empty sentence, and pads each batch to its longest, in the order given.
@@ -55,12 +55,13 @@ class StanzaTagger:
             batch = order[start : start + _SENTENCES_A_CALL]
             document = self.pipeline([sentences[n] for n in batch])
             for n, sentence in zip(batch, document.sentences, strict=True):
-                tags[n] = [self._universal(word) for word in sentence.words]
+                tags[n] = [universal_tag(word.xpos if self.english else None, word.upos) for word in sentence.words]
         return tags
 
-    def _universal(self, word: Any) -> str:
-        """Penn tags newer than Petrov's table, such as HYPH, go by the word's Universal Dependencies tag."""
-        return self.from_penn.get(word.xpos) or _FROM_DEPENDENCIES.get(word.upos, "X")
+
+def universal_tag(penn: str | None, dependencies: str) -> str:
+    """Penn tags newer than Petrov's table, such as HYPH, go by the word's Universal Dependencies tag."""
+    return _FROM_PENN.get(penn or "") or _FROM_DEPENDENCIES.get(dependencies, "X")
 
 
 def _load(language: str, folder: Path | None, hardware: Hardware) -> Any:

@@ -24,6 +24,7 @@ from .step import ComputeSettings
 if TYPE_CHECKING:
     from ..models.captioners.base import Captioner
     from ..models.device import Hardware
+    from ..models.retrieval import CaptionIndex
     from ..training.inputs import InputLoader
 
 
@@ -85,6 +86,12 @@ class StoredRun:
     def concept_matrix(self) -> np.ndarray | None:
         return vectors(self.run.table("concept_model")["weights"]) if "concepts" in self.record.widths else None
 
+    @cached_property
+    def index(self) -> "CaptionIndex | None":
+        from ..training.retrieval import load_index
+
+        return load_index(self.run) if "retrieved" in self.record.widths else None
+
     def new_model(self) -> "Captioner":
         return captioners.create(self.record.model, self.settings.model, len(self.words), self.record.widths)
 
@@ -98,7 +105,7 @@ class StoredRun:
     def loader(self, store: Store, tables: dict[str, Table], images: pa.Table) -> "InputLoader":
         from ..training.inputs import InputLoader
 
-        loader = InputLoader(store, tables, list(self.record.widths), images, self.concept_matrix)
+        loader = InputLoader(store, tables, list(self.record.widths), images, self.concept_matrix, self.index)
         if self.settings.shuffled == "concepts" and "concepts" in loader.vectors:
             np.random.default_rng(self.settings.seed).shuffle(loader.vectors["concepts"])
         return loader

@@ -179,7 +179,7 @@ def _settings(request: TrainRequest, snapshot: Snapshot, parent: StoredRun | Non
 
 def _features(model: str, settings: TrainSettings, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
     kinds = {"regions" if sight == "regions" else "clip" for sight in settings.model.sees}
-    kinds |= {"clip"} if captioner_class(model).uses_concepts else set()
+    kinds |= {"clip"} if set(captioner_class(model).reads(settings.model)) - set(settings.model.sees) else set()
     names = {kind: f"{kind}_{settings.feature_set}" for kind in sorted(kinds)}
     if settings.feature_set and snapshot.tables.keys().isdisjoint(names.values()):
         raise DataError(f"Snapshot {snapshot.number} has no feature set with {' or '.join(names.values())}")
@@ -197,6 +197,7 @@ def _create(store: Store, run: Run, intent: Intent) -> None:
     import torch
 
     from ..training.inputs import InputLoader
+    from ..training.retrieval import make_index, save_index
 
     record, snapshot, parent = intent.record, intent.snapshot, intent.parent
     settings, kind = from_dict(TrainSettings, record.settings), captioner_class(record.model)
@@ -216,8 +217,12 @@ def _create(store: Store, run: Run, intent: Intent) -> None:
         concepts = parent.run.table("concept_model") if parent else store.read(snapshot.tables["concept_model"])
         run.save_table("concept_model", concepts)
         matrix = vectors(concepts["weights"])
+    index = None
+    if kind.uses_retrieval:
+        index = make_index(store, snapshot, intent.train, words, record.features["clip"])
+        save_index(run, index)
     reads = kind.reads(settings.model)
-    sample = InputLoader(store, tables, reads, intent.train.images, matrix).sample(1, torch.device("cpu"))
+    sample = InputLoader(store, tables, reads, intent.train.images[:1], matrix, index).sample(1, torch.device("cpu"))
     images = intent.train.images
     trained = [
         to_table(

@@ -11,6 +11,7 @@ import torch
 from ..models.captioners.context import Memory
 from ..models.captioners.encoders import Inputs
 from ..models.concept_vectors import concept_vectors
+from ..models.retrieval import CaptionIndex, owner_numbers
 from ..storage.features import TensorReader, read_vectors
 from ..storage.snapshots import Table
 from ..storage.store import Store
@@ -29,6 +30,7 @@ class InputLoader:
         reads: Sequence[str],
         images: pa.Table,
         concept_matrix: np.ndarray | None = None,
+        index: CaptionIndex | None = None,
     ) -> None:
         """`images` has the columns `key` and `image_id`."""
         self.count, keys = len(images), images["key"].to_pylist()
@@ -38,11 +40,13 @@ class InputLoader:
             if name in reads
         }
         self.vectors: dict[str, np.ndarray] = {}
-        if {"embedding", "concepts"} & set(reads):
+        if {"embedding", "concepts", "retrieved"} & set(reads):
             self.vectors["embedding"] = read_vectors(store, tables["clip"], "embedding", keys)
         if concept_matrix is not None:
             blocks = np.array_split(self.vectors["embedding"], 1 + len(keys) // 8192)
             self.vectors["concepts"] = np.concatenate([concept_vectors(block, concept_matrix) for block in blocks])
+        if index is not None:
+            self.vectors["retrieved"] = index.common_words(self.vectors["embedding"], owner_numbers(keys))
         self.groups = next(iter(self.readers.values())).groups if self.readers else np.arange(len(keys))
 
     def in_order(self) -> np.ndarray:
@@ -64,7 +68,7 @@ class InputLoader:
 
         def load(batch: np.ndarray) -> Inputs:
             items = {name: next(stream) for name, stream in streams.items()}
-            items |= {name: list(vectors[batch, None]) for name, vectors in self.vectors.items()}
+            items |= {name: [np.atleast_2d(row) for row in vectors[batch]] for name, vectors in self.vectors.items()}
             return {name: _memory(matrices, device) for name, matrices in items.items() if matrices}
 
         with ThreadPoolExecutor(1) as pool:

@@ -13,7 +13,7 @@ import torch
 from .. import metrics
 from ..models.captioners.base import Captioner
 from ..models.captioners.vocabulary import sentence
-from ..models.device import Hardware
+from ..models.device import Hardware, keep_freed_memory
 from ..models.errors import ModelError
 from ..storage.runs import Run
 from ..storage.shards import from_rows
@@ -65,6 +65,7 @@ class Trainer:
 
     def fit(self) -> Progress:
         """Trains from the run's last checkpoint, or else from the model as it is."""
+        keep_freed_memory()
         phases = list(self.settings.phases)
         self.optimizer = Optimizer(self.model, self.settings, self.hardware, self.processes)
         self.progress = Progress(phases[0])

@@ -37,12 +37,14 @@ def cross_entropy_objective(targets: Targets, settings: CrossEntropySettings, ma
         device = model.classify.weight.device
         context = Teaching([targets.words[span] for _, span in spans], [owner for owner, _ in spans], device)
         states = model.decode(model.encode(batch.inputs), context)
-        weights = torch.full(context.targets.shape, 1 / words_of[batch.whole].sum(), device=device)
-        loss = cross_entropy(model.classify(states.words), context.targets, weights, settings.label_smoothing)
+        weights = context.padded(torch.full((context.count,), 1 / words_of[batch.whole].sum(), device=device))
+        loss = cross_entropy(
+            model.classify(states.words), context.padded(context.targets), weights, settings.label_smoothing
+        )
         if states.tags is None or targets.tags is None:
             return loss, {"loss": loss.detach()}
         tags = torch.from_numpy(np.concatenate([targets.tags[span] for _, span in spans])).to(device, torch.int64)
-        tag_loss = cross_entropy(states.tags, tags, weights)
+        tag_loss = cross_entropy(states.tags, context.padded(tags), weights)
         return loss + settings.tag_weight * tag_loss, {"loss": loss.detach(), "tag_loss": tag_loss.detach()}
 
     return objective
@@ -68,7 +70,7 @@ def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, ma
         context = Teaching(captions, np.repeat(np.arange(len(drawn)), count).tolist(), device)
         weights = torch.from_numpy(advantages.ravel() / (count * len(batch.whole))).to(device, torch.float32)
         logits = model.classify(model.decode(memories, context).words)
-        loss = cross_entropy(logits, context.targets, weights[context.caption])
+        loss = cross_entropy(logits, context.padded(context.targets), context.padded(weights[context.caption]))
         return loss, {"reward": float(rewards[:, greedy:].mean(1).sum()) / len(batch.whole)}
 
     return objective

@@ -71,4 +71,9 @@ def _traces(model: Captioner, memories: list[Memory], captions: list[list[int]])
         None if attention is None else attention.argmax(-1),
     )
     for index in range(len(captions)):
-        yield Trace(*(None if column is None else column[context.caption == index].tolist() for column in columns))
+        yield Trace(
+            *(
+                None if column is None else column[: context.count][context.caption == index].tolist()
+                for column in columns
+            )
+        )

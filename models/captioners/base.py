@@ -17,6 +17,7 @@ class States(NamedTuple):
 
 class Captioner(nn.Module, ABC):
     uses_concepts: ClassVar[bool] = False
+    uses_retrieval: ClassVar[bool] = False
     uses_tags: ClassVar[bool] = False
 
     visual: VisualEncoder
@@ -27,7 +28,7 @@ class Captioner(nn.Module, ABC):
 
     @classmethod
     def reads(cls, settings: ModelSettings) -> tuple[str, ...]:
-        return (*settings.sees, *(["concepts"] if cls.uses_concepts else []))
+        return (*settings.sees, *["concepts"] * cls.uses_concepts, *["retrieved"] * cls.uses_retrieval)
 
     def fit_inputs(self, inputs: Inputs) -> None:
         for name, projection in self.visual.projections.items():

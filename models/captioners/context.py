@@ -17,6 +17,7 @@ from torch.nn import functional
 from .vocabulary import START
 
 LstmState = tuple[Tensor, Tensor]
+_ROUND_WORDS, _ROUND_WIDTH = 32, 8
 
 
 class Memory(NamedTuple):
@@ -46,9 +47,19 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """Inputs are (images, heads, length, head width). Returns (images, length, width)."""
-    if keys.shape[2] == 1:
-        return values.transpose(1, 2).flatten(2).expand(-1, queries.shape[2], -1)
-    return functional.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+    if queries.requires_grad and queries.device.type == "cpu":
+        # The CPU's fused kernel takes several times as long as this to find its gradient.
+        mixed = attention_weights(queries, keys, mask) @ values
+    else:
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+    logits = (queries.contiguous() @ keys.contiguous().transpose(2, 3)).mul_(keys.shape[-1] ** -0.5)
+    if mask is not None:
+        logits = logits.add_(torch.where(mask, 0.0, -torch.inf).to(logits.dtype))
+    return logits.softmax(-1)
 
 
 class Context(ABC):
@@ -75,6 +86,10 @@ class Context(ABC):
     def recur(self, lstm: nn.LSTMCell, x: Tensor, initial: LstmState) -> Tensor:
         """Runs an LSTM along each caption, from its image's initial state."""
 
+    def spread(self, x: Tensor) -> Tensor:
+        """(images, channels) as (words, channels)."""
+        return self.ungroup(x[:, None].expand(-1, self.width, -1))
+
     def once(self, layer: nn.Module, compute: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Tensors with a row for each image, computed at the first word and kept for the others."""
         if layer not in self.per_image:
@@ -90,25 +105,31 @@ class Teaching(Context):
     ) -> None:
         """`owners` is each caption's image. It does not decrease, and no image is left out."""
         super().__init__()
-        lengths = np.array([len(caption) for caption in captions])
+        self.lengths, self.owners = np.array([len(caption) for caption in captions]), np.asarray(owners, np.int64)
         targets = np.concatenate(captions).astype(np.int64)
-        caption = np.repeat(np.arange(len(lengths)), lengths)
-        positions = np.arange(len(targets)) - (lengths.cumsum() - lengths)[caption]
-        image = np.asarray(owners, np.int64)[caption]
-        counts = np.bincount(image)
-        self.width = int(counts.max())
-        self.shape = (len(counts), self.width)
-        slots = image * self.shape[1] + np.arange(len(targets)) - (counts.cumsum() - counts)[image]
-        # An empty slot borrows word 0, and is a caption of its own that nothing else can see.
-        filled, member = np.zeros(np.prod(self.shape), np.int64), -1 - np.arange(np.prod(self.shape))
-        filled[slots], member[slots] = np.arange(len(targets)), caption
+        caption = np.repeat(np.arange(len(captions)), self.lengths)
+        positions = np.arange(len(targets)) - (self.lengths.cumsum() - self.lengths)[caption]
         words = np.where(positions == 0, START, np.roll(targets, 1))
-        self.lengths, self.owners = lengths, np.asarray(owners)
-        arrays = (words, targets, positions, caption, slots, filled, member.reshape(self.shape))
-        self.words, self.targets, self.positions, self.caption, self.slots, self.filled, member_of = (
+        counts = np.bincount(self.owners[caption])
+        # A CPU compiles a kernel for each new shape, so sizes are rounded up to a few that recur.
+        self.count, spare = len(targets), -len(targets) % _ROUND_WORDS
+        self.width = -(-max(int(counts.max()), -(-(self.count + spare) // len(counts))) // _ROUND_WIDTH) * _ROUND_WIDTH
+        self.shape = (len(counts), self.width)
+        taken = (np.arange(self.width) < counts[:, None]).ravel()
+        slots = np.concatenate([np.flatnonzero(taken), np.flatnonzero(~taken)[:spare]])
+        # An empty slot borrows word 0, and is a caption of its own that nothing else can see.
+        filled, member = np.zeros(len(taken), np.int64), -1 - np.arange(len(taken))
+        filled[slots], member[taken] = np.arange(len(slots)), caption
+        arrays = (*(np.pad(array, (0, spare)) for array in (words, positions)), targets, caption, slots, filled, member)
+        self.words, self.positions, self.targets, self.caption, self.slots, self.filled, members = (
             torch.from_numpy(array).to(device, non_blocking=True) for array in arrays
         )
-        self.mask = (member_of[:, :, None] == member_of[:, None, :]).tril()[:, None]
+        members = members.view(self.shape)
+        self.mask = (members[:, :, None] == members[:, None, :]).tril()[:, None]
+
+    def padded(self, values: Tensor) -> Tensor:
+        """`targets` and `caption` cover the captions' words. The states have a few spare rows after those."""
+        return functional.pad(values, (0, 0) * (values.ndim - 1) + (0, len(self.words) - self.count))
 
     def group(self, x: Tensor) -> Tensor:
         return _Gather.apply(x, self.filled, self.slots, None).unflatten(0, self.shape)
@@ -130,7 +151,7 @@ class Teaching(Context):
         for step in x.index_select(0, places).split(running):
             state = lstm(step, (state[0][: len(step)], state[1][: len(step)]))
             outputs.append(state[0])
-        return torch.cat(outputs).index_select(0, places.argsort())
+        return self.padded(torch.cat(outputs).index_select(0, places.argsort()))
 
 
 class _Gather(torch.autograd.Function):

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .context import Context, Memory, attend, split_heads
+from .context import Context, Memory, attend, attention_weights, split_heads
 from .settings import ModelSettings
 
 MAX_POSITIONS = 258
@@ -71,12 +71,14 @@ class Attention(nn.Module):
 
     def cross(self, x: Tensor, memory: Memory, context: Context, trace: str | None = None) -> Tensor:
         """Each word sees its image's items."""
+        if len(memory.states) == memory.images:
+            # Attention to a single item is that item's value, whatever the query.
+            (value,) = context.once(self, lambda: (self.merge(self.pairs(memory.states).chunk(2, dim=-1)[1]),))
+            return context.spread(value)
         queries = self._queries(x, context)
         keys, values, mask = context.once(self, lambda: self._memory(memory))
         if trace and context.traces is not None:
-            logits = (queries @ keys.transpose(2, 3)).float() / math.sqrt(keys.shape[-1])
-            logits = logits if mask is None else logits.masked_fill(~mask, -math.inf)
-            context.traces[trace] = context.ungroup(logits.softmax(-1).mean(1))
+            context.traces[trace] = context.ungroup(attention_weights(queries, keys, mask).float().mean(1))
         return self.merge(context.ungroup(attend(queries, keys, values, mask)))
 
     def _queries(self, x: Tensor, context: Context) -> Tensor:

@@ -35,7 +35,7 @@ class ConceptLstm(Captioner):
         start, visual = memories
         hidden, cell, image = context.once(self, lambda: (*start.states.chunk(2, dim=-1), _mean(visual)))
         states = self.norm(context.recur(self.lstm, self.dropout(self.embed(context.words)), (hidden, cell)))
-        beside = context.ungroup(image[:, None].expand(-1, context.width, -1))
+        beside = context.spread(image)
         return States(self.dropout(self.merge(torch.cat([self.dropout(states), beside], dim=-1))))
 
 

@@ -1,5 +1,7 @@
 """The multi-encoder transformer architecture (META) of the concept paper. With one encoder it is the baseline."""
 
+from typing import ClassVar
+
 from torch import Tensor, nn
 
 from .base import Captioner, States
@@ -26,20 +28,18 @@ class MetaLayer(nn.Module):
 
 
 class Transformer(Captioner):
-    """META over the visual encoder and any number of others, which the decoder attends to first."""
+    """META over the visual encoder alone. A subclass adds encoders, which the decoder attends to first."""
+
+    encoders: ClassVar[int] = 1
 
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
         super().__init__(settings, words, widths)
-        self.others = nn.ModuleList(self.other_encoders(settings, widths))
         self.visual = VisualEncoder(widths, settings)
         self.embed = WordEmbedding(words, settings)
-        self.layers = nn.ModuleList(MetaLayer(len(self.others) + 1, settings) for _ in range(settings.layers))
-
-    def other_encoders(self, settings: ModelSettings, widths: dict[str, int]) -> list[nn.Module]:
-        return []
+        self.layers = nn.ModuleList(MetaLayer(self.encoders, settings) for _ in range(settings.layers))
 
     def encode(self, inputs: Inputs) -> list[Memory]:
-        return [encoder(inputs) for encoder in (*self.others, self.visual)]
+        return [self.visual(inputs)]
 
     def decode(self, memories: list[Memory], context: Context) -> States:
         x = self.embed(context)
@@ -51,7 +51,11 @@ class Transformer(Captioner):
 class ConceptMeta(Transformer):
     """CM-META."""
 
-    uses_concepts = True
+    uses_concepts, encoders = True, 2
 
-    def other_encoders(self, settings: ModelSettings, widths: dict[str, int]) -> list[nn.Module]:
-        return [ConceptEncoder(widths["concepts"], settings)]
+    def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
+        super().__init__(settings, words, widths)
+        self.concepts = ConceptEncoder(widths["concepts"], settings)
+
+    def encode(self, inputs: Inputs) -> list[Memory]:
+        return [self.concepts(inputs), self.visual(inputs)]

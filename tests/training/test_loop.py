@@ -1,0 +1,175 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from capmill.models.errors import ModelError
+from capmill.storage.errors import DataError
+from capmill.storage.store import Store
+from capmill.training import objectives
+from capmill.training.checkpoints import load_checkpoint
+from capmill.training.optimizer import Optimizer, learning_rate
+from capmill.training.processes import Processes
+from capmill.training.settings import PhaseSettings
+
+BOTH_PHASES = {"xe.epochs": 3, "scst.epochs": 2, "average_steps": 4, "checkpoint_minutes": 0}
+TRAIN = """
+import json, os, sys
+from capmill.storage.store import Store
+from capmill.tasks import train
+from capmill.training import loop, objectives
+
+store, name, changes, fatal = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
+
+def batch(inputs, images, whole):
+    with open(f"{store}/../seen-{name}", "a") as seen:
+        print(*images, file=seen)
+    return objectives.Batch(inputs, images, whole)
+
+def report(*step):
+    if list(step[:2]) == fatal:
+        os.kill(os.getpid(), 9)
+
+loop.Batch = batch
+if os.environ.get("RANK", "0") != "0":
+    train.assist()
+else:
+    train.train(train.TrainRequest("pos-dat", Store.at(store), name, "small", changes), report)
+    train.dismiss_assistants()
+"""
+
+
+def in_a_process(store, name, changes, fatal=None, launcher=()):
+    (script := store.parent / "train.py").write_text(TRAIN)
+    command = [sys.executable, *launcher, script, store, name, json.dumps(changes), json.dumps(fatal)]
+    return subprocess.run(command, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if launcher else None)
+
+
+def weights(store, name, file="last.safetensors"):
+    return load_checkpoint(Store.at(store).run(name), file)[0]
+
+
+def curve(rows, store, run, name):
+    return [row[0] for row in rows(store, f"SELECT value FROM curves WHERE run = '{run}' AND name = '{name}'")]
+
+
+def test_a_killed_run_ends_with_the_same_weights(store, train, tiny, rows):
+    changes = BOTH_PHASES | {"compute.device": "cpu"}
+    train(store, "pos-dat", "whole", changes)
+    for fatal in (["xe", 11], ["scst", 3]):
+        assert in_a_process(store, "killed", tiny | changes, fatal).returncode == -signal.SIGKILL
+        assert Store.at(store).run("killed").state() == "interrupted"
+    steps = []
+    assert train(store, "pos-dat", "killed", changes, report=lambda *step: steps.append(step[:2])).state == "finished"
+    assert steps[0] == ("scst", 3)
+    for file in ("last.safetensors", "xe.safetensors", "scst.safetensors"):
+        torch.testing.assert_close(weights(store, "killed", file), weights(store, "whole", file), atol=0, rtol=0)
+    for name in ("loss", "tag_loss", "reward", "val_cider"):
+        assert curve(rows, store, "killed", name) == curve(rows, store, "whole", name) != []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_see_each_image_once_and_match_one(store, train, tiny, rows):
+    exact = {"model.dropout": 0, "model.patch_dropout": 0, "compute.precision": "float32", "compute.device": "cpu"}
+    changes = exact | {"xe.batch": 7}
+    train(store, "pos-dat", "one", changes)
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    assert in_a_process(store, "two", tiny | changes, launcher=launcher).returncode == 0
+    ((count,),) = rows(store, "SELECT count(*) FROM images WHERE split = 'train'")
+    assert sorted(map(int, (store.parent / "seen-two").read_text().split())) == sorted([*range(count)] * 2)
+    assert curve(rows, store, "two", "loss") == pytest.approx(curve(rows, store, "one", "loss"), rel=1e-4)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(store, train, monkeypatch):
+    stock = objectives.cross_entropy
+
+    def poison(phase, done, steps):
+        if done == steps // 2 + 1:
+            monkeypatch.setattr(objectives, "cross_entropy", lambda *arguments: stock(*arguments) * torch.nan)
+
+    with pytest.raises(ModelError, match=r"not finite at xe step .* last good checkpoint is kept"):
+        train(store, name="run", report=poison)
+    assert Store.at(store).run("run").state() == "failed"
+    assert all(tensor.isfinite().all() for tensor in weights(store, "run").values())
+    monkeypatch.undo()
+    assert train(store, name="run").state == "finished"
+
+
+def test_a_name_is_never_overwritten(store, train):
+    first = train(store, name="run")
+    before = weights(store, "run")
+    for model, changes in (("cm-meta", {"seed": 1}), ("cm-lstm", {})):
+        with pytest.raises(DataError, match="a different run called run"):
+            train(store, model, "run", changes)
+    assert train(store, name="run", report=lambda *_: pytest.fail("it trained again")) == first
+    torch.testing.assert_close(weights(store, "run"), before, atol=0, rtol=0)
+
+
+def test_a_phase_stops_early_and_its_curves_reach_tensorboard(store, train, rows):
+    from tensorboardX.proto.event_pb2 import Event
+
+    record = train(store, name="run", changes={"xe.epochs": 9, "xe.patience": 2, "xe.rate": 1e-12})
+    assert curve(rows, store, "run", "val_cider") == [record.best["xe"]] * 3
+    (file,) = (store / "runs/run/tensorboard").iterdir()
+    content, values = file.read_bytes(), []
+    while content:
+        size = int.from_bytes(content[:8], "little")
+        values += Event.FromString(content[12 : 12 + size]).summary.value
+        content = content[16 + size :]
+    assert [v.simple_value for v in values if v.tag == "xe/loss"] == pytest.approx(curve(rows, store, "run", "loss"))
+
+
+@pytest.mark.parametrize("baseline", ["leave-one-out", "greedy"])
+def test_self_critical_training_raises_the_reward(store, train, rows, baseline):
+    changes = {"xe.epochs": 4, "scst.epochs": 5, "scst.rate": 0.002, "scst.baseline": baseline}
+    train(store, "transformer", "run", changes | {"model.sees": "embedding"})
+    rewards = curve(rows, store, "run", "reward")
+    assert rewards[-1] > 1.5 * rewards[0]
+
+
+def test_advantages():
+    rewards = np.array([[1.0, 2.0, 6.0]])
+    assert objectives.advantage(rewards, greedy=True).tolist() == [[1, 5]]
+    assert objectives.advantage(rewards, greedy=False).tolist() == [[-3, -1.5, 4.5]]
+
+
+def test_schedules():
+    def rates(schedule):
+        return [learning_rate(PhaseSettings(rate=1, warmup=4, schedule=schedule), step, 26) for step in (0, 3, 15)]
+
+    assert rates("constant") == [0.25, 1, 1]
+    assert rates("inverse-root") == [0.25, 1, 0.5]
+    assert rates("cosine") == pytest.approx([0.25, 1, 0.5])
+
+
+def test_the_optimizer_equals_pytorchs_adamw_with_clipping():
+    from capmill.models.device import Hardware
+    from capmill.training.presets import small
+
+    settings, (ours, stock) = small("cm-meta", 10, False), (torch.nn.Linear(5, 3) for _ in range(2))
+    stock.load_state_dict(ours.state_dict())
+    optimizer = Optimizer(ours, settings, Hardware.choose("cpu", "float32"), Processes())
+    groups = [{"params": [stock.weight]}, {"params": [stock.bias], "weight_decay": 0}]
+    adamw = torch.optim.AdamW(groups, 0.01, settings.betas, weight_decay=settings.weight_decay)
+    for step, scale in enumerate([10, 0.01, 3, 0.1]):
+        x = torch.randn(4, 5, generator=torch.Generator().manual_seed(step))
+        adamw.zero_grad()
+        for model in (ours, stock):
+            (scale * model(x).square().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(stock.parameters(), settings.max_gradient_norm)
+        adamw.step()
+        assert optimizer.step(0.01, step)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_run_resumes_on_the_other_device(store, train, tiny, devices):
+    assert in_a_process(store, "run", tiny | BOTH_PHASES | {"compute.device": devices[0]}, ["xe", 11]).returncode
+    assert train(store, "pos-dat", "run", BOTH_PHASES | {"compute.device": devices[1]}).state == "finished"
