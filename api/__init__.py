@@ -8,14 +8,31 @@ if TYPE_CHECKING:
     from ..models.errors import ModelError
     from ..storage.errors import DataError
     from ..tasks.caption import Caption, Captioner
+    from .dataset import CaptionDataset, collate
+    from .store import StoreReader, open_store
 
-__all__ = ["Caption", "Captioner", "DataError", "Idf", "MetricError", "ModelError", "compare", "score"]
+__all__ = [
+    "Caption",
+    "CaptionDataset",
+    "Captioner",
+    "DataError",
+    "Idf",
+    "MetricError",
+    "ModelError",
+    "StoreReader",
+    "collate",
+    "compare",
+    "open_store",
+    "score",
+]
 
 _HOMES = {
     "..metrics": ("Idf", "MetricError", "compare", "score"),
     "..models.errors": ("ModelError",),
     "..storage.errors": ("DataError",),
     "..tasks.caption": ("Caption", "Captioner"),
+    ".dataset": ("CaptionDataset", "collate"),
+    ".store": ("StoreReader", "open_store"),
 }
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from . import build, demo, query, score, serve, train, transfer, use
+from . import build, demo, inspect, query, score, serve, train, transfer, use
 
 app = typer.Typer(
     help="Photographs and captions in; queryable Parquet features and scored captioning models out.",
@@ -21,6 +21,9 @@ COMMANDS = (
     query.query,
     query.status,
     query.snapshots,
+    inspect.report,
+    inspect.search,
+    inspect.audit,
     train.train,
     train.evaluate,
     train.sweep,
