@@ -1,12 +1,16 @@
 """The one image loader. Pictures come out in RGB, as a viewer shows them."""
 
 import io
+import re
+import struct
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from .folder import Folder
 
@@ -15,43 +19,71 @@ MAX_BYTES = 512 * 2**20
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
 _TURNED_SIDEWAYS = (5, 6, 7, 8)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_IN_TAR = re.compile(r"(.+?\.tar)/.+@(\d+)\+(\d+)", re.IGNORECASE | re.DOTALL)
+# Pillow's decoders raise all of these for damaged files.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, RuntimeError, struct.error)
+# Above this many pixels, threads decode one picture at a time, which caps the memory that they take together.
+_LARGE, _ONE_AT_A_TIME = 16_000_000, threading.Lock()
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about damaged EXIF, which is ignored
 
 
 class UnreadableError(Exception):
     """The message is the reason, fit for `rejects`."""
 
 
+def path_in_tar(tar: str, name: str, offset: int, size: int) -> str:
+    """A path from which `read_image` fetches a tar's member with one read."""
+    return f"{tar}/{name}@{offset}+{size}"
+
+
 def read_image(folder: Folder, path: str) -> bytes:
     try:
+        if member := _IN_TAR.fullmatch(path):
+            start, size = int(member[2]), _within_limit(int(member[3]))
+            return folder.filesystem.cat_file(folder.path(member[1]), start, start + size) if size else b""
         with folder.open(path) as file:
-            if file.seek(0, io.SEEK_END) > MAX_BYTES:
-                raise UnreadableError(f"the file is larger than {MAX_BYTES // 2**20} MiB")
+            _within_limit(file.seek(0, io.SEEK_END))
             file.seek(0)
             return file.read()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise UnreadableError("the file is missing") from None
     except (PermissionError, IsADirectoryError) as error:
         raise UnreadableError(f"the file cannot be read: {error.strerror}") from None
 
 
 def load_image(content: bytes) -> Image.Image:
+    """The first frame, upright, on white."""
     with _opened(content) as image:
-        ImageOps.exif_transpose(image, in_place=True)
         image.load()
-        return _to_rgb(image)
+        turn, rgb = _UPRIGHT.get(_orientation(image)), _to_rgb(image)
+        return rgb if turn is None else rgb.transpose(turn)
 
 
 def measure_image(content: bytes) -> tuple[int, int]:
     """The upright (width, height). It reads the whole picture, a JPEG at an eighth of its size, to find damage."""
     with _opened(content) as image:
-        size, orientation = image.size, image.getexif().get(ExifTags.Base.Orientation)
-        if image.format not in ("JPEG", "MPO"):
-            return load_image(content).size
-        image.draft(None, (1, 1))
+        size = image.size
+        reduced = image.draft(None, (1, 1))
         image.load()
-        return (size[1], size[0]) if orientation in _TURNED_SIDEWAYS else size
+        width, height = size if reduced else image.size
+        return (height, width) if _orientation(image) in _TURNED_SIDEWAYS else (width, height)
+
+
+def _within_limit(size: int) -> int:
+    if size > MAX_BYTES:
+        raise UnreadableError(f"the file is larger than {MAX_BYTES // 2**20} MiB")
+    return size
 
 
 @contextmanager
@@ -63,20 +95,54 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         image = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableError(too_large)
-        yield image
+        with _ONE_AT_A_TIME if image.width * image.height > _LARGE else nullcontext():
+            yield image
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Image.UnidentifiedImageError:
         raise UnreadableError(f"the file is not a picture in a known format ({', '.join(FORMATS)})") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _DAMAGE as error:
         raise UnreadableError(f"the picture is damaged: {error}") from None
 
 
+def _orientation(image: Image.Image) -> int:
+    """Ask after loading, which turns a TIFF itself. As in a viewer, damaged EXIF does not cost the picture."""
+    with suppress(*_DAMAGE):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
-        # Pillow clips deep pixels to 255 instead of scaling them.
-        scale = 255 if image.mode == "F" else 1 / 257
-        image = Image.fromarray((np.asarray(image, np.float32) * scale).round().clip(0, 255).astype(np.uint8))
+        image = _to_eight_bits(image)
+    alpha = None
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("RGB", "CMYK", "L"):
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip deep pixels to 255 instead of scaling them."""
+    pixels = np.array(image, np.float32)
+    if "transparency" in image.info:
+        pixels[pixels == image.info["transparency"]] = 65535
+    pixels *= 255 if image.mode == "F" else 1 / 257
+    np.nan_to_num(pixels, copy=False)
+    return Image.fromarray(pixels.round(out=pixels).clip(0, 255, out=pixels).astype(np.uint8))
+
+
+@lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a profile that is damaged or is for other channels, which viewers ignore."""
+    with suppress(ImageCms.PyCMSError, *_DAMAGE):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" not in ImageCms.getProfileDescription(source):
+            return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None

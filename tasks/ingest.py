@@ -19,7 +19,7 @@ from ..storage.images import UnreadableError, measure_image, read_image
 from ..storage.keys import key_of
 from ..storage.sources import read_source, splits
 from ..storage.sources.files import Files
-from ..storage.sources.listing import Listing, Reject, SourceSettings
+from ..storage.sources.listing import Listing, Reject, SourceSettings, ingest_reject
 from ..storage.store import Store
 from .jobs import in_batches
 
@@ -94,19 +94,34 @@ def ingest(location: Folder, settings: SourceSettings, store: Store, save_cache:
 def _find_pictures(
     listing: Listing, pictures: Files, store: Store, save_cache: bool
 ) -> tuple[dict[str, _File], list[Reject]]:
-    paths, files, lost = {}, {}, []
-    for image_id, item in listing.items.items():
-        try:
-            paths[image_id] = pictures.find(item.file_name, item.folder)
-        except UnreadableError as error:
-            lost.append(Reject(item.file_name, "ingest", str(error)))
+    files, (paths, lost) = {}, _locate(listing, pictures)
     examined = _examine(pictures, set(paths.values()), store, save_cache)
     for image_id in sorted(paths):
         if isinstance(file := examined[paths[image_id]], _File):
             files[image_id] = file
         else:
-            lost.append(Reject(listing.items[image_id].file_name, "ingest", file))
+            lost.append(ingest_reject(listing.items[image_id].file_name, file))
     return files, lost
+
+
+def _locate(listing: Listing, pictures: Files) -> tuple[dict[str, str], list[Reject]]:
+    """Each picture's path. Two spellings of one file's name become one picture."""
+    paths, owners, lost = {}, {}, []
+    for image_id, item in listing.items.items():
+        try:
+            path = item.path or pictures.find(item.file_name, item.folder, item.confined)
+            if _SURROGATE.search(image_id + path):
+                raise UnreadableError("the name is not valid Unicode")
+        except UnreadableError as error:
+            lost.append(ingest_reject(item.file_name, str(error)))
+            continue
+        if (owner := owners.setdefault(path, item)).file_name == item.file_name:
+            paths[image_id] = path
+        else:
+            owner.agree(item, path)
+    if listing.lists_every_picture and (unnamed := [path for path in pictures.pictures if path not in owners]):
+        listing.notes.append(f"Pictures that no row names were left out: {len(unnamed):,}, as {unnamed[0]!r}.")
+    return paths, lost
 
 
 def _captions(listing: Listing, image_ids: Sequence[str]) -> pa.Table:

@@ -5,22 +5,30 @@ from typing import Protocol
 
 from ..errors import DataError
 from ..folder import Folder
-from . import coco, flickr, karpathy
-from .files import Files
+from . import coco, flickr, karpathy, pictures, sidecar, table, webdataset
+from .files import Files, is_picture
 from .listing import Listing, SourceSettings
 from .splits import apply_lists
 
 
 class Format(Protocol):
     def find(self, files: Files) -> list[str]:
-        """The caption files of this format in a dataset, or none."""
+        """The files of this format in a dataset, or none."""
         ...
 
     def read(self, files: Files, paths: list[str], settings: SourceSettings) -> Listing: ...
 
 
 # The first that finds its files is taken.
-FORMATS: dict[str, Format] = {"coco": coco, "flickr": flickr, "karpathy": karpathy}
+FORMATS: dict[str, Format] = {
+    "coco": coco,
+    "flickr": flickr,
+    "karpathy": karpathy,
+    "webdataset": webdataset,
+    "table": table,
+    "sidecar": sidecar,
+    "pictures": pictures,
+}
 
 
 @dataclass(frozen=True)
@@ -39,30 +47,46 @@ def read_source(location: Folder, settings: SourceSettings, skip: Folder | None 
     if location.is_file() and root.name.lower() in ("annotations", "flickr8k_text"):
         root = root.parent
     files = Files(root, settings.encoding, skip)
-    name, paths = _recognise(files, location.url[len(root.url) + 1 :], settings.format)
+    if named := location.url[len(root.url) + 1 :]:
+        name, paths = settings.format or _format_of(files, named), [named]
+    else:
+        name, paths = _recognise(files, settings.format)
     listing = FORMATS[name].read(files, paths, settings)
+    if settings.group_column and not any(item.group for item in listing.items.values()):
+        raise DataError(f"source.group_column is {settings.group_column}, but no picture in {location} has one")
     apply_lists(listing, files, paths, settings)
+    return Source(listing, _pictures(files, listing, settings, skip))
+
+
+def _pictures(files: Files, listing: Listing, settings: SourceSettings, skip: Folder | None) -> Files:
     if settings.images is None:
-        return Source(listing, files)
+        return files
     images = Folder.at(settings.images)
-    if not images.exists():
-        raise DataError(f"source.images names {images}, which does not exist")
-    return Source(listing, Files(images, settings.encoding, skip))
+    images = images if images.exists() else files.root / settings.images
+    if not images.exists() or images.is_file():
+        raise DataError(f"source.images names {settings.images}, which is not a folder")
+    if any(item.path for item in listing.items.values()):
+        raise DataError(f"{files.root} holds its own pictures, and no file that names others. Unset source.images")
+    return Files(images, settings.encoding, skip, files.root)
 
 
-def _recognise(files: Files, named: str, format: str | None) -> tuple[str, list[str]]:
-    if named:
-        return format or _format_of(files, named), [named]
+def _recognise(files: Files, format: str | None) -> tuple[str, list[str]]:
     for name in [format] if format else FORMATS:
         if paths := FORMATS[name].find(files):
+            if name == "pictures" and not format:
+                pictures.check_none_were_meant(files)
             return name, paths
-    raise DataError(
-        f"{files.root} holds no captions that capmill recognises: annotations/captions_*.json, dataset_*.json "
-        "or a Flickr token file. Give the caption file itself as the source"
-    )
+    if format or files.others:
+        wanted = f"files of the format {format}" if format else "pictures, and no caption file that capmill knows"
+        raise DataError(f"{files.root} holds no {wanted}. Give a dataset's folder, or its caption file, as the source")
+    raise DataError(f"{files.root} is empty. Give a dataset's folder, or its caption file, as the source")
 
 
 def _format_of(files: Files, path: str) -> str:
-    if not path.lower().endswith(".json"):
-        return "flickr"
-    return "karpathy" if '"sentences"' in files.text(path) else "coco"
+    if is_picture(path):
+        raise DataError(f"{files.root.path(path)} is one picture. Give its folder, or a caption file, as the source")
+    if path.lower().endswith(".tar"):
+        return "webdataset"
+    if path.lower().endswith(".json") and not files.opening(path).startswith("["):
+        return "karpathy" if '"sentences"' in files.text(path) else "coco"
+    return "flickr" if flickr.is_token_file(files, path) else "table"

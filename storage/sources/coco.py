@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from ..errors import DataError
-from .files import Files, coco_id, normal_name
+from .files import Files, coco_id, last_part, normal_name
 from .listing import Item, Listing, SourceSettings
 from .splits import split_in_name
 
 
 def find(files: Files) -> list[str]:
-    return files.matching(r"captions(_\w+)?\.json")
+    return [path for path in files.matching(r"captions(_\w+)?\.json") if not files.opening(path).startswith("[")]
 
 
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
@@ -30,7 +30,7 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
 
 
 def _add(listing: Listing, document: Any, path: str) -> None:
-    name = path.rpartition("/")[2]
+    name = last_part(path)
     split, folder = split_in_name(name), name.rpartition(".")[0].rpartition("_")[2]
     items: dict[str, Item] = {}
     for image in document["images"]:
@@ -46,14 +46,13 @@ def _add(listing: Listing, document: Any, path: str) -> None:
         if not coco_id(item.file_name) and earlier[1].split != split:
             raise DataError(f"{path} has image {image_id} in {split}, but it is already in {earlier[1].split}")
     for number, annotation in enumerate(document["annotations"]):
-        item, caption = items.get(_id(annotation["image_id"])), annotation["caption"]
-        where = f"{path}, annotation {annotation.get('id', number)}"
-        if item is None:
-            listing.reject(where, f"its image {annotation['image_id']} is not in the list of images")
-        elif not isinstance(caption, str):
-            listing.reject(where, "the caption is not text")
-        else:
+        item, caption = items.get(_id(annotation["image_id"])), annotation.get("caption")
+        if item and isinstance(caption, str):
             item.captions.append(caption)
+        else:
+            unlisted = f"its image is not in the list of images: {annotation['image_id']}"
+            where = f"{path}, annotation {annotation.get('id', number)}"
+            listing.reject(where, "the caption is absent, or is not text" if item else unlisted)
 
 
 def _id(value: Any) -> str:

@@ -1,9 +1,14 @@
 """What every dataset reader gives, and the settings that they share."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..errors import DataError
+from .files import coco_id, normal_name
+
 Split = str  # train, val, test or unassigned
+_COCO_PATH = re.compile(r"(.*201[47]/)?(coco_[a-z]+\d{4}_)?000000\d{6}\.jpg", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -11,6 +16,10 @@ class SourceSettings:
     format: str | None = None  # found from the files' names unless set
     images: str | None = None  # the folder of pictures, if it is not inside the dataset's
     splits: tuple[str, ...] = ()  # split lists, a folder of them, or a Karpathy file; else found in the dataset
+    image_column: str | None = None  # columns are found by their usual names unless set
+    caption_column: str | None = None  # one name, or several with commas
+    split_column: str | None = None
+    group_column: str | None = None  # pictures with one value here are never split apart
     captions_only: bool = False  # no picture is looked for: for training on imported features
     encoding: str = "utf-8-sig"
     language: str = "en"
@@ -35,6 +44,12 @@ class Reject(NamedTuple):
     reason: str
 
 
+def ingest_reject(item: str, reason: str) -> Reject:
+    """A name that is not valid Unicode is spelled with escapes, since Parquet could not hold it."""
+    item, reason = (text.encode(errors="backslashreplace").decode() for text in (item, reason))
+    return Reject(item, "ingest", reason)
+
+
 @dataclass(slots=True)
 class Item:
     """One picture, as the source describes it."""
@@ -44,6 +59,18 @@ class Item:
     split: Split | None = None
     folder: str = ""  # settles which file is meant, where several have this name
     group: str | None = None  # pictures of one group are never split apart
+    confined: bool = False  # the file is below `folder`, or is missing
+    path: str | None = None  # where the reader met the file itself, and not just its name
+
+    def agree(self, other: "Item", where: str) -> None:
+        """Takes in another mention of this picture."""
+        for noun, mine, theirs in (("split", self.split, other.split), ("group", self.group, other.group)):
+            if mine and theirs and mine != theirs:
+                raise DataError(
+                    f"{where}: {other.file_name} is in the {noun} {theirs} here, and in {mine} before. Keep it in one"
+                )
+        self.split, self.group = self.split or other.split, self.group or other.group
+        self.captions += other.captions
 
 
 @dataclass
@@ -52,6 +79,15 @@ class Listing:
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     coco: bool = False
+    lists_every_picture: bool = False  # so that one it leaves out is worth a note
+
+    def add(self, item: Item, where: str) -> None:
+        """For sources that know a picture only by its path."""
+        image_id = normal_name(item.path or (f"{item.folder}/{item.file_name}" if item.confined else item.file_name))
+        if _COCO_PATH.fullmatch(image_id):
+            image_id, self.coco = coco_id(image_id) or image_id, True
+        if (known := self.items.setdefault(image_id, item)) is not item:
+            known.agree(item, where)
 
     def reject(self, item: str, reason: str) -> None:
-        self.rejects.append(Reject(item, "ingest", reason))
+        self.rejects.append(ingest_reject(item, reason))

@@ -1,0 +1,43 @@
+"""Finds a spreadsheet's header, which may lie below a title or be absent."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .columns import Columns, Row, as_text
+from .files import is_picture
+from .listing import SourceSettings
+
+HEADER_WITHIN = 50  # rows
+
+
+class Header(NamedTuple):
+    rank: tuple[int, int]  # to choose among separators or worksheets
+    names: list[str]
+    skip: int  # how many of the rows come before the data
+
+
+def find_header(rows: Sequence[Row], settings: SourceSettings) -> Header:
+    """The first row that names both needed columns. Failing that, the likeliest, for the message to show."""
+    best = Header((0, 0), [], 0)
+    for place, (_, cells) in enumerate(rows[:HEADER_WITHIN]):
+        names = _trimmed(cells)
+        columns, filled = Columns.among(names, settings), sum(map(bool, names))
+        if columns.complete:
+            return Header((3, filled), names, place + 1)
+        if any(map(is_picture, names)) and filled > 1:
+            # Data has begun. Two columns need no header to be told apart.
+            if filled == 2 and best.rank[1] < 2 and sum(map(is_picture, names)) == 1:
+                return Header(
+                    (2, filled), [name and ("image" if is_picture(name) else "caption") for name in names], place
+                )
+            return best if best.rank[1] > 1 else Header((0, filled), names, place + 1)
+        rank = (int(filled > 1 and (columns.image is not None or bool(columns.captions))), filled)
+        best = Header(rank, names, place + 1) if rank > best.rank else best
+    return best
+
+
+def _trimmed(cells: Sequence[Any]) -> list[str]:
+    names = [as_text(cell) or "" for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
