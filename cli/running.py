@@ -15,10 +15,11 @@ def flows() -> Iterator[None]:
     """Import flows inside this, because Prefect reads its settings once."""
     # Prefect would print each state change, and a traceback for a user's mistake. Its UI still gets them.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from ..flows.progress import listeners
     from ..flows.server import any_server
 
     with any_server(), progress() as show:
+        from ..flows.progress import listeners
+
         listeners.append(show)
         try:
             yield

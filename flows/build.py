@@ -1,9 +1,8 @@
 """The `build-features` flow."""
 
-import logging
 from typing import Any
 
-from prefect import flow, task
+from prefect import flow, get_run_logger, task
 from prefect.deployments import run_deployment
 
 from ..tasks.build import Build
@@ -14,7 +13,6 @@ from .recipes import make_request
 from .retries import TASK_OPTIONS
 from .train import keep_trained
 
-log = logging.getLogger(__name__)
 ingest = task(name="ingest", **TASK_OPTIONS)(Build.ingest)
 model_concepts = task(name="concepts", **TASK_OPTIONS)(Build.model_concepts)
 publish = task(name="publish", **TASK_OPTIONS)(Build.publish)
@@ -49,7 +47,7 @@ def build_features(
             build.record(step, run(build.jobs(step)), report)
         model_concepts(build)
         summary = publish(build)
-    log.info(summary.headline())
+    get_run_logger().info(summary.headline())
     summarise("build", [summary.headline(), *summary.notes], *summary.table())
     if training and trainer:
         run_deployment(trainer, parameters={"scheduled": scheduled}, timeout=0)

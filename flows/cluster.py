@@ -31,11 +31,35 @@ def shard_runner(cluster: str | None) -> Iterator[Runner]:
             named = [(shard.with_options(task_run_name=job.step.name), quote(job)) for job in jobs]
             if cluster is None or not jobs:
                 return (each(job) for each, job in named)
-            started[:] = started or [stack.enter_context(_dask(cluster))]
-            futures = [started[0].submit(each, {"job": job}) for each, job in named]
-            return (future.result() for future in as_completed(futures))
+            started[:] = started or [_connected(stack, cluster)]
+            return map(_result, as_completed([started[0].submit(each, {"job": job}) for each, job in named]))
 
         yield run
+
+
+def _connected(stack: ExitStack, cluster: str) -> Any:
+    runner, environment = stack.enter_context(_dask(cluster)), dict(os.environ)
+    try:
+        runner.client  # noqa: B018
+    except (OSError, ValueError) as error:
+        raise DataError(f"Dask cannot be reached at {cluster}: {error}. Check compute.cluster") from error
+    # Starting local workers sets OMP_NUM_THREADS=1 here too, which would slow the concepts and the training.
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    return runner
+
+
+def _result(future: Any) -> Done:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker as error:
+        raise DataError(
+            "One Dask worker after another died on the same shard, most likely for want of memory. Give them more, "
+            "or lower compute.batch or compute.shard_rows, and build again; finished shards are kept"
+        ) from error
 
 
 def _dask(cluster: str) -> Any:
@@ -56,13 +80,17 @@ def _dask(cluster: str) -> Any:
 
 
 def _environments(cluster: str) -> list[dict[str, str]]:
+    from dask.system import CPU_COUNT
+
+    places = [{"CUDA_VISIBLE_DEVICES": name} for name in _gpus()] if cluster == "gpus" else [{}] * int(cluster)
+    threads = str(max(1, CPU_COUNT // len(places)))
+    return [place | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads} for place in places]
+
+
+def _gpus() -> list[str]:
     import torch
 
-    if cluster == "gpus":
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = (visible.split(",") if visible else list(map(str, range(64))))[: torch.cuda.device_count()]
-        if not names:
-            raise DataError("compute.cluster is gpus, and PyTorch finds no GPU. Give a number of workers instead")
-        return [{"CUDA_VISIBLE_DEVICES": name} for name in names]
-    threads = str(max(1, torch.get_num_threads() // int(cluster)))
-    return [{"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}] * int(cluster)
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not count:
+        raise DataError("compute.cluster is gpus, and PyTorch finds no GPU. Give a number of workers instead")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))

@@ -1,16 +1,21 @@
 """Progress, for Prefect's UI and for whoever is listening in this process."""
 
+import math
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import httpx
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
 from ..tasks.step import Report
 
 listeners: list[Report] = []
 _SECONDS_BETWEEN_UPDATES = 5
+# Hours of work should not end because the server that shows it has gone.
+_SERVER_ERRORS = (httpx.HTTPError,)
 
 
 def reporter() -> Report:
@@ -19,12 +24,14 @@ def reporter() -> Report:
     def report(name: str, done: int, total: int) -> None:
         for listener in listeners:
             listener(name, done, total)
-        percent = 100 * done / max(1, total)
-        if name not in artifacts:
-            artifacts[name] = create_progress_artifact(percent, description=name), time.monotonic()
-        elif done == total or time.monotonic() - artifacts[name][1] > _SECONDS_BETWEEN_UPDATES:
-            update_progress_artifact(artifacts[name][0], percent)
-            artifacts[name] = artifacts[name][0], time.monotonic()
+        percent, (artifact, updated) = 100 * done / max(1, total), artifacts.get(name, (None, -math.inf))
+        if done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES:
+            with suppress(*_SERVER_ERRORS):
+                if artifact is None:
+                    artifact = create_progress_artifact(percent, description=name)
+                else:
+                    update_progress_artifact(artifact, percent)
+            artifacts[name] = artifact, time.monotonic()
 
     return report
 
@@ -32,7 +39,8 @@ def reporter() -> Report:
 def summarise(key: str, lines: Sequence[str], header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     table = ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, *rows)]
     table.insert(1, "|" + " --- |" * len(header))
-    create_markdown_artifact("\n\n".join([*map(_escaped, lines), "\n".join(table)]), key=key)
+    with suppress(*_SERVER_ERRORS):
+        create_markdown_artifact("\n\n".join([*map(_escaped, lines), "\n".join(table)]), key=key)
 
 
 def _escaped(value: Any) -> str:

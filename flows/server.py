@@ -1,73 +1,66 @@
-"""Finds a Prefect server for flows to report to, or starts one on loopback."""
+"""Finds a Prefect server for flows to report to, or starts one on loopback.
+
+Prefect is imported inside the functions, so that a private server starts during that import.
+"""
 
 import logging
 import os
-import shutil
-import socket
-import subprocess
-import sys
-import tempfile
-import time
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from importlib.metadata import version
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
-from platformdirs import user_cache_path
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
-
 from ..storage.errors import DataError
-from . import QUIET_ENVIRONMENT
+from .process import LOOPBACK, ServerProcess, is_listening, lasting_process, private_process
 
 DEFAULT_PORT = 4200
-_SECONDS_TO_START = 180
-_LOOPBACK = ("127.0.0.1", "localhost")
+_POINTER_TITLE = "# Written by `capmill serve`"
+_POINTER = (
+    _POINTER_TITLE + ", so that `prefect` commands in this folder find its server.\n"
+    'api.url = "{url}"\nserver.analytics_enabled = false\ncloud.enable_orchestration_telemetry = false\n'
+)
 log = logging.getLogger(__name__)
 
 
 def configured_url() -> str | None:
+    from prefect.settings import get_current_settings
+
     return get_current_settings().api.url
 
 
 def answers(url: str) -> bool:
+    import httpx
+
     try:
-        trust_env = urlsplit(url).hostname not in _LOOPBACK
-        return httpx.get(f"{url.rstrip('/')}/health", timeout=10, trust_env=trust_env).status_code in (
-            200,
-            401,
-            403,
-        )
-    except httpx.HTTPError:
+        status = httpx.get(f"{url.rstrip('/')}/health", timeout=10, trust_env=not _is_loopback(url)).status_code
+    except (httpx.HTTPError, httpx.InvalidURL):
         return False
+    return status in (200, 401, 403)
 
 
 @contextmanager
 def any_server() -> Iterator[None]:
     """The configured server if it is up. Otherwise a private one, which is thrown away afterwards."""
-    if (url := configured_url()) and answers(url):
-        yield
-        return
-    if url and urlsplit(url).hostname not in _LOOPBACK:
-        log.warning("The Prefect server at %s does not answer, so it will not show this run", url)
-    with private_server():
-        yield
+    with ExitStack() as stack:
+        # Only Prefect can say what its profiles configure, and by then a server could be half started.
+        spare = None if "PREFECT_API_URL" in os.environ else stack.enter_context(private_process())
+        if (url := configured_url()) and answers(url):
+            stack.close()
+        else:
+            if url and not _is_loopback(url):
+                log.warning("The Prefect server at %s does not answer, so it will not show this run", url)
+            url = stack.enter_context(_reporting_to(spare or stack.enter_context(private_process())))
+        with _explaining_loss(url):
+            yield
 
 
 @contextmanager
 def private_server() -> Iterator[None]:
-    # Migrating a new database is most of a server's start, so an empty migrated one is kept.
-    template = user_cache_path("capmill") / f"empty-prefect-{version('prefect')}.db"
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        options = {"PREFECT_SERVER_UI_ENABLED": "false", "PREFECT__SERVER_EPHEMERAL": "1"}
-        with suppress(OSError):
-            shutil.copy(template, Path(home, "prefect.db"))
-            options["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
-        with _own_server(_free_port(), Path(home), options, patient=False):
-            if not template.exists():
-                _keep(Path(home, "prefect.db"), template)
-            yield
+    with private_process() as server, _reporting_to(server):
+        yield
 
 
 @contextmanager
@@ -75,104 +68,89 @@ def lasting_server(project: Path, port: int | None) -> Iterator[str]:
     """Joins the configured server, or starts one whose history is kept in the project's folder."""
     url, pointer = configured_url(), project / "prefect.toml"
     ours = pointer.exists() and pointer.read_text().startswith(_POINTER_TITLE) and "PREFECT_API_URL" not in os.environ
-    if url and not (ours and port) and answers(url):
-        yield url
+    if url and not (ours and port and port != urlsplit(url).port) and answers(url):
+        with _explaining_loss(url):
+            yield url
         return
-    if url and urlsplit(url).hostname not in _LOOPBACK:
+    if url and not _is_loopback(url):
         raise DataError(f"The configured Prefect server, {url}, does not answer. Start it, or unset PREFECT_API_URL")
     port = port or (url and urlsplit(url).port) or DEFAULT_PORT
-    with socket.socket() as probe:
-        if probe.connect_ex(("127.0.0.1", port)) == 0:
-            raise DataError(
-                f"Port {port} is in use. Choose another with --port, or, if a Prefect server is there, "
-                f"join it: prefect config set PREFECT_API_URL=http://127.0.0.1:{port}/api"
-            )
-    with _own_server(port, project / ".capmill", {}, patient=True) as url:
+    if is_listening(port):
+        raise DataError(
+            f"Port {port} is in use. Choose another with --port, or, if a Prefect server is there, "
+            f"join it: prefect config set PREFECT_API_URL=http://127.0.0.1:{port}/api"
+        )
+    with lasting_process(port, project / ".capmill") as server, _reporting_to(server), _ending_with(server):
         if ours or not pointer.exists():
-            pointer.write_text(_POINTER.format(url=url))
-        elif url != configured_url():
-            log.warning("%s is not ours to change. Set api.url there to %s", pointer, url)
-        yield url
-
-
-_POINTER_TITLE = "# Written by `capmill serve`"
-_POINTER = (
-    _POINTER_TITLE + ", so that `prefect` commands in this folder find its server.\n"
-    'api.url = "{url}"\nserver.analytics_enabled = false\ncloud.enable_orchestration_telemetry = false\n'
-)
+            pointer.write_text(_POINTER.format(url=server.url))
+        elif server.url != url:
+            log.warning("%s is not ours to change. Set api.url there to %s", pointer, server.url)
+        _close_abandoned_runs()
+        yield server.url
 
 
 @contextmanager
-def _own_server(port: int, home: Path, options: dict[str, str], patient: bool) -> Iterator[str]:
-    url = f"http://127.0.0.1:{port}/api"
-    home.mkdir(exist_ok=True)
-    # The user's own Prefect settings may name another database, which ours must never migrate or write to.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    environment |= QUIET_ENVIRONMENT | options
-    environment |= {
-        "PREFECT_HOME": str(home),
-        "PREFECT_API_URL": url,
-        "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
-        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-        "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "true",
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": ",".join(f"http://{host}:{port}" for host in _LOOPBACK),
-        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
-    }
-    with (home / "server.log").open("w") as output:
-        command = [sys.executable, "-m", f"{__package__}.asgi", str(port)]
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            cwd=home,
-            start_new_session=True,
-        )
-    try:
-        _wait_for(process, port, home / "server.log")
-        with temporary_settings({PREFECT_API_URL: url}):
-            try:
-                yield url
-            finally:
-                _flush()
-    finally:
-        if not patient:
-            process.kill()
-        process.communicate()
-
-
-def _wait_for(process: subprocess.Popen, port: int, output: Path) -> None:
-    deadline = time.monotonic() + _SECONDS_TO_START
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-            return
-        time.sleep(0.05)
-    raise DataError(f"The Prefect server did not start: {' '.join(output.read_text().splitlines()[-2:])}")
-
-
-def _flush() -> None:
-    """Prefect sends events and logs from background threads, which would retry against a stopped server."""
+def _reporting_to(server: ServerProcess) -> Iterator[str]:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    APILogWorker.drain_all(timeout=10)
-    EventsWorker.drain_all(timeout=10)
+    import_module("prefect.flow_engine")  # while there is nothing else to do
+    server.wait_until_up()
+    with temporary_settings({PREFECT_API_URL: server.url}):
+        try:
+            yield server.url
+        finally:
+            # Prefect sends events and logs from background threads, which would retry against a stopped server.
+            if server.process.poll() is None:
+                APILogWorker.drain_all(timeout=10)
+                EventsWorker.drain_all(timeout=10)
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def _explaining_loss(url: str) -> Iterator[None]:
+    import httpx
+
+    try:
+        yield
+    except (httpx.TransportError, RuntimeError) as error:
+        if answers(url):
+            raise
+        raise DataError(
+            f"The Prefect server at {url} stopped answering. What was stored is intact; run the command again"
+        ) from error
 
 
-def _keep(database: Path, template: Path) -> None:
-    import sqlite3
+@contextmanager
+def _ending_with(server: ServerProcess) -> Iterator[None]:
+    """Serving without a server would do nothing, and hide that from whatever restarts us."""
+    leaving = threading.Event()
 
-    with suppress(OSError, sqlite3.Error), closing(sqlite3.connect(database)) as connection:
-        template.parent.mkdir(parents=True, exist_ok=True)
-        partial = template.with_suffix(f".{os.getpid()}")
-        connection.execute("VACUUM INTO ?", [str(partial)])
-        partial.replace(template)
+    def watch() -> None:
+        server.process.wait()
+        if not leaving.is_set():
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        if server.process.poll() is not None:
+            raise DataError(f"The Prefect server stopped; see {server.home / 'server.log'}. Run capmill serve again")
+
+
+def _close_abandoned_runs() -> None:
+    """Our server has only just started, so whatever it thinks is under way was cut off when it last stopped."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
+    from prefect.states import Crashed
+
+    under_way = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}})
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=under_way):
+            client.set_flow_run_state(run.id, Crashed(message="The server stopped during this run."), force=True)
+
+
+def _is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in LOOPBACK

@@ -1,7 +1,10 @@
 """Reads the features of chosen pictures, in any order, holding only the row groups that are still needed."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import os
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ from . import shards
 from .errors import DataError
 from .snapshots import Table
 from .store import Store
+
+_GROUPS_AHEAD = 16
 
 
 class MissingFeaturesError(DataError):
@@ -47,16 +52,28 @@ class TensorReader:
         """For each batch of places in the list of keys, their matrices. Each row group is read once."""
         uses = Counter(group for batch in batches for group in self.groups[batch].tolist())
         held: dict[int, list[np.ndarray]] = {}
-        for batch in batches:
-            matrices = []
-            for group, row in zip(self.groups[batch].tolist(), self.rows[batch].tolist(), strict=True):
-                if group not in held:
-                    held[group] = self._read(group)
-                matrices.append(held[group][row])
-                uses[group] -= 1
-                if not uses[group]:
-                    del held[group]
-            yield matrices
+        with closing(self._read_ahead(list(uses))) as arriving:
+            for batch in batches:
+                matrices = []
+                for group, row in zip(self.groups[batch].tolist(), self.rows[batch].tolist(), strict=True):
+                    if group not in held:
+                        held[group] = next(arriving)
+                    matrices.append(held[group][row])
+                    uses[group] -= 1
+                    if not uses[group]:
+                        del held[group]
+                yield matrices
+
+    def _read_ahead(self, groups: list[int]) -> Generator[list[np.ndarray], None, None]:
+        """Several reads at once hide a disk's or a network's latency, and share the checksums among the cores."""
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if self.root.local else _GROUPS_AHEAD) as pool:
+            waiting = deque()
+            for group in groups:
+                waiting.append(pool.submit(self._read, group))
+                if len(waiting) > _GROUPS_AHEAD:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
 
     def _read(self, group: int) -> list[np.ndarray]:
         path, footer, number = self.places[group]

@@ -15,8 +15,8 @@ from .folder import Folder, UnreachableError
 from .keys import key_of
 from .schemas import SCHEMAS, TENSOR, TENSOR_ROWS
 
-# Training reads row groups in random order: fewer rows mix better, and more rows read faster.
-TENSOR_GROUP_ROWS = 8
+# Training reads row groups in random order: fewer rows mix better, and more rows read faster (benchmarks/loading.py).
+TENSOR_GROUP_ROWS = 32
 GROUP_ROWS = 8192
 
 
