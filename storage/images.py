@@ -113,19 +113,15 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image)
-    alpha = None
     if image.has_transparency_data:
-        image = image.convert("RGBA")
-        alpha = image.getchannel("A")
-    if image.mode not in ("RGB", "CMYK", "L"):
-        image = image.convert("RGB")
-    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    # Inks mean little without their profile. RGB values are left alone, as the models' own loaders leave them.
+    profile = image.info.get("icc_profile")
+    if image.mode == "CMYK" and isinstance(profile, bytes) and (transform := _inks_to_srgb(profile)):
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -138,11 +134,9 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(pixels.round(out=pixels).clip(0, 255, out=pixels).astype(np.uint8))
 
 
-@lru_cache(maxsize=32)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or is for other channels, which viewers ignore."""
+@lru_cache(maxsize=8)
+def _inks_to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged or is for other channels, which viewers ignore too."""
     with suppress(ImageCms.PyCMSError, *_DAMAGE):
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "sRGB" not in ImageCms.getProfileDescription(source):
-            return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), "CMYK", "RGB")
     return None

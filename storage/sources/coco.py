@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..errors import DataError
-from .files import Files, coco_id, last_part, normal_name
+from .files import Files, coco_id, folder_of, last_part, normal_name
 from .listing import Item, Listing, SourceSettings
 from .splits import split_in_name
 
@@ -35,7 +35,8 @@ def _add(listing: Listing, document: Any, path: str) -> None:
     items: dict[str, Item] = {}
     for image in document["images"]:
         image_id = _id(image["id"])
-        item = Item(image["file_name"].strip(), split=split, folder=folder)
+        file_name = image["file_name"].strip()
+        item = Item(file_name, split=split, folder=folder_of(path) if file_name.startswith("..") else folder)
         earlier = items.setdefault(image_id, item), listing.items.setdefault(image_id, item)
         for other in earlier:
             if _picture(other) != _picture(item):

@@ -40,6 +40,7 @@ class Sheet(NamedTuple):
     rows: Iterable[Row]
     unit: str  # what the rows' numbers count: line or row
     title: str = ""  # of a worksheet
+    note: str = ""  # for the summary of the build
 
 
 @dataclass(frozen=True)

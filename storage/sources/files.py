@@ -17,7 +17,7 @@ MAX_TEXT_BYTES = 2 * 2**30
 # Those that cannot be decoded count too, so that they are rejected and not overlooked.
 _PICTURES = (*SUFFIXES, ".heic", ".heif", ".jxl")
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})(?:\.jpg)?", re.IGNORECASE)
-_OUTSIDE = re.compile(r"/|\.\./|[A-Za-z][\w+]*:/")
+_ABSOLUTE = re.compile(r"/|[A-Za-z][\w+]*:/")
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
 
 
@@ -46,14 +46,14 @@ def is_picture(name: str) -> bool:
 
 
 def leads_outside(name: str) -> bool:
-    return bool(_OUTSIDE.match(name))
+    return name.startswith("../") or bool(_ABSOLUTE.match(name))
 
 
 class Files:
     """Only what is listed here can be reached, so no name in a caption file leads out of the folder."""
 
     def __init__(self, root: Folder, encoding: str, skip: Folder | None = None, dataset: Folder | None = None) -> None:
-        """Names that begin with `../` start from `dataset`, if that is another folder than `root`."""
+        """Names start from `dataset`, if that is another folder than `root`."""
         self.root, self.encoding, self._dataset = root, encoding, dataset or root
         self.stats = root.walk(skip)
         self.pictures = sorted(filter(is_picture, self.stats))
@@ -97,15 +97,12 @@ class Files:
         One below `folder` is preferred, and if `confined`, no other will do.
         """
         name = normal_name(name)
+        direct = normal_name(posixpath.join(folder, name)) if folder and not _ABSOLUTE.match(name) else name
         if leads_outside(name):
-            name, folder, confined = (
-                self._from_root(posixpath.join(folder, name) if name[0] == "." else name),
-                "",
-                False,
-            )
+            name, folder, confined = self._from_root(direct), "", False
             found = [path for path in self._ending_in(name) if path.count("/") == name.count("/")]
-        elif (direct := posixpath.join(folder, name)) in self.stats:
-            return direct
+        elif (beside := self._dataset.path(direct).removeprefix(f"{self.root}/")) in self.stats:
+            return beside
         else:
             found = self._ending_in(direct) or self._ending_in(name) or self._with_lost_zeros(name)
         found = [path for path in found if f"/{folder}/" in f"/{path}"] or ([] if confined else found)
@@ -116,17 +113,15 @@ class Files:
         return _choose(found, name)
 
     def _from_root(self, name: str) -> str:
-        name = normal_name(name)
-        if not leads_outside(name):
-            name = self._dataset.path(name)
-        elif name.startswith("../"):
-            name = posixpath.normpath(self._dataset.path(name))
+        if not _ABSOLUTE.match(name):
+            scheme, mark, place = self._dataset.path(name).rpartition("://")
+            name = scheme + mark + posixpath.normpath(place)
         if name.startswith(self.root.url + "/"):
             return name[len(self.root.url) + 1 :]
         # The dataset was copied from a Windows computer, on which its folder had the same name.
         if _WINDOWS_DRIVE.match(name) and (inside := name.partition(f"/{self.root.name}/")[2]):
             return inside
-        if "://" in name:
+        if name.lower().startswith(("http://", "https://")):
             raise UnreadableError("the name is an address: download the pictures, and name the files")
         raise UnreadableError("the path leads outside the dataset; allow its folder with source.images")
 

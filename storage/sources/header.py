@@ -26,14 +26,18 @@ def find_header(rows: Sequence[Row], settings: SourceSettings) -> Header:
             return Header((3, filled), names, place + 1)
         if any(map(is_picture, names)) and filled > 1:
             # Data has begun. Two columns need no header to be told apart.
-            if filled == 2 and best.rank[1] < 2 and sum(map(is_picture, names)) == 1:
-                return Header(
-                    (2, filled), [name and ("image" if is_picture(name) else "caption") for name in names], place
-                )
+            if _is_pair(names) and best.rank[1] < 2:
+                pairs = sum(_is_pair(_trimmed(cells)) for _, cells in rows[:HEADER_WITHIN])
+                made_up = [name and ("image" if is_picture(name) else "caption") for name in names]
+                return Header((2, pairs), made_up, place)
             return best if best.rank[1] > 1 else Header((0, filled), names, place + 1)
         rank = (int(filled > 1 and (columns.image is not None or bool(columns.captions))), filled)
         best = Header(rank, names, place + 1) if rank > best.rank else best
     return best
+
+
+def _is_pair(cells: list[str]) -> bool:
+    return sorted(is_picture(cell) for cell in cells if cell) == [False, True]
 
 
 def _trimmed(cells: Sequence[Any]) -> list[str]:

@@ -11,6 +11,10 @@ NOTICES = r"(readme|licen[cs]e|notice|copying|credits|citation)([ ._-].*)?"
 # What cameras, photo editors and file browsers leave beside photographs.
 _CLUTTER = r"desktop\.ini|.*\.(db|xmp|aae|thm|mov|mp4|m4v|avi|mts|dng|raw|cr2|cr3|nef|arw|raf|orf|rw2|psd)"
 _HARMLESS = re.compile(f"{NOTICES}|{_CLUTTER}", re.IGNORECASE)
+_NO_CAPTIONS = (
+    "The source has no captions, so it gives features, concepts and search, but no training. "
+    "If they lie beside this folder, give the folder that holds both."
+)
 
 
 def find(files: Files) -> list[str]:
@@ -18,7 +22,7 @@ def find(files: Files) -> list[str]:
 
 
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
-    listing = Listing(notes=["The source has no captions: it gives features, concepts and search, but no training."])
+    listing = Listing(notes=[_NO_CAPTIONS])
     for path in paths:
         listing.add(picture_at(path), path)
     return listing

@@ -141,7 +141,8 @@ def _split_of_file(path: str) -> Split | None:
 def _part(path: str) -> tuple[str, ...]:
     """What sets a file apart from the others of one dataset."""
     shard = _SHARD.search(last_part(path))
-    return tuple(filter(None, (_split_of_file(path), shard and shard[0], _is_metadata(path) and folder_of(path))))
+    folder = folder_of(path) if _is_metadata(path) else ""
+    return tuple(filter(None, (_split_of_file(path), shard[0] if shard else "", folder)))
 
 
 def _is_metadata(path: str) -> bool:
@@ -167,6 +168,8 @@ def _add_table(listing: Listing, files: Files, table: _Table, several: bool) -> 
                 item.split = (several and split) or split_of_folder(item.file_name) or split
             item.folder, item.confined = folder, confined and not item.file_name.startswith(folder + "/")
             listing.add(item, where)
+    if table.sheet.note:
+        listing.notes.append(f"{table.name}: {table.sheet.note}.")
     if not count:
         raise DataError(f"{files.root.path(table.name)} has a header and no rows. Was it cut short?")
 
