@@ -51,7 +51,7 @@ def read_image(folder: Folder, path: str) -> bytes:
     try:
         if member := _IN_TAR.fullmatch(path):
             start, size = int(member[2]), _within_limit(int(member[3]))
-            return folder.filesystem.cat_file(folder.path(member[1]), start, start + size) if size else b""
+            return folder.filesystem.cat_file(folder.path(member[1]), start=start, end=start + size) if size else b""
         with folder.open(path) as file:
             _within_limit(file.seek(0, io.SEEK_END))
             file.seek(0)

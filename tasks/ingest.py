@@ -53,7 +53,7 @@ class Dataset:
             rows = self.images.filter(failed).to_pylist()
             self.lost_images += [Reject(row["file_name"], stage, reasons[row["key"]]) for row in rows]
             self.images = self.images.filter(~failed)
-            self.captions = self.captions.filter(pc.field("image_id").isin(self.images["image_id"]))
+            self.captions = self.captions.filter(shards.among("image_id", self.images["image_id"]))
 
     def check_rejects(self, limit: float) -> None:
         for noun, lost, kept in (

@@ -87,7 +87,8 @@ class Files:
     def opening(self, path: str) -> str:
         """How a file begins, which tells formats of one suffix apart."""
         try:
-            return self.root.filesystem.cat_file(self.checked(path), 0, 1024).decode(self.encoding, "ignore").lstrip()
+            with self.root.open(path) as file:
+                return file.read(1024).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         except PermissionError as error:
             raise DataError(f"{self.root.path(path)} cannot be read: {error.strerror}") from None
 

@@ -94,6 +94,7 @@ def test_a_truncated_picture_is_refused(format, reader):
         reader(content[: len(content) * 3 // 4])
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [11_000, 100_000])
 def test_an_oversized_picture_is_refused_from_its_header(side):
     content, header = saved(NOISE, "PNG"), b"IHDR" + struct.pack(">II5B", side, side, 8, 2, 0, 0, 0)
