@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -111,8 +111,9 @@ def sweep(
     preset: PresetOption = "small",
     changes: SetOption = None,
     format: Annotated[Format, typer.Option(help="How to print the table.")] = "markdown",
+    split: Annotated[Literal["val", "test"], typer.Option(help="The split to score.")] = "val",
 ) -> None:
-    """Train a grid of runs, skipping the finished ones, and print their val scores."""
+    """Train a grid of runs, skipping the finished ones, and print their scores."""
     from ..tasks.sweep import GRIDS
 
     if grid is not None and grid not in GRIDS:
@@ -121,6 +122,6 @@ def sweep(
     with flows():
         from ..flows.sweep import sweep as sweep_flow
 
-        header, rows, caveats = sweep_flow(store, GRIDS.get(grid or "", {}) | varied, preset, pairs(changes))
+        header, rows, caveats = sweep_flow(store, GRIDS.get(grid or "", {}) | varied, preset, pairs(changes), split)
     print_table(header, rows, format)
     print_notes(caveats)

@@ -8,6 +8,7 @@ from prefect.utilities.annotations import quote
 
 from ..metrics import DEFAULT_METRICS
 from ..storage.examples import Examples
+from ..storage.keys import key_of
 from ..storage.runs import RunRecord
 from ..storage.store import Store
 from ..tasks import evaluate as evaluating
@@ -17,6 +18,8 @@ from ..tasks.settings import flatten
 from .progress import reporter, summarise
 from .retries import TASK_OPTIONS
 
+# `views.sql` lists the snapshot, the runs and their evaluations, so its hash says what a report showed.
+_REPORTED = "cache/reported"
 log = logging.getLogger(__name__)
 
 
@@ -83,14 +86,31 @@ def keep_trained(
             log.info("%s is being trained already", run.name)
         else:
             train_and_evaluate(request, run.name)
+    keep_reported(store)
 
 
-def train_and_evaluate(request: training.TrainRequest, name: str) -> evaluating.Evaluation | None:
-    """Does only what the store lacks. There is no evaluation where there is no val split."""
+def keep_reported(store: str) -> None:
+    """Writes the report if the store has changed since the last one. A report that fails is only logged."""
+    opened = Store.at(store)
+    shown = key_of(opened.root.read("views.sql")).encode()
+    if opened.root.exists("report.html") and opened.root.exists(_REPORTED) and opened.root.read(_REPORTED) == shown:
+        return
+    from .report import report
+
+    try:
+        report(store)
+    except Exception as error:
+        log.warning("The report could not be written: %s", error)
+    else:
+        opened.root.write(_REPORTED, shown)
+
+
+def train_and_evaluate(request: training.TrainRequest, name: str, split: str = "val") -> evaluating.Evaluation | None:
+    """Does only what the store lacks. There is no evaluation where there is no such split."""
     store, run = request.store, request.store.place_for_run(name)
     if not run.exists() or run.record().state != "finished":
         train(request.model, str(store), name, request.preset, dict(request.changes))
-    if not len(Examples.read(store, store.snapshot(run.record().snapshot), ["val"])):
+    if not len(Examples.read(store, store.snapshot(run.record().snapshot), [split])):
         return None
     compute = {key: value for key, value in flatten(request.changes) if key.startswith("compute.")}
-    return evaluating.stored_evaluation(run, "val") or evaluate(name, str(store), settings=compute)
+    return evaluating.stored_evaluation(run, split) or evaluate(name, str(store), split, settings=compute)

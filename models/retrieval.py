@@ -26,14 +26,17 @@ class CaptionIndex:
             found.append(places.masked_fill(best.isinf(), -1).numpy())
         return np.concatenate(found)
 
-    def common_words(self, images: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    def captions(self, places: np.ndarray) -> list[list[int]]:
+        return [[word for word in row if word] for row in self.words[places[places >= 0]].tolist()]
+
+    def common_words(self, neighbours: np.ndarray) -> np.ndarray:
         """(images, WORDS, 2): the words most typical of the nearest captions, and the share of them that has each."""
         size = max(int(self.words.max()) + 1, WORDS)
         distinct = np.sort(self.words, axis=1)
         distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = 0
         rarity = np.log(len(distinct) / np.maximum(np.bincount(distinct.ravel(), minlength=size), 1))
-        result = np.zeros((len(images), WORDS, 2), np.float32)
-        for row, nearest in enumerate(self.nearest(images, owners)):
+        result = np.zeros((len(neighbours), WORDS, 2), np.float32)
+        for row, nearest in enumerate(neighbours):
             nearest = nearest[nearest >= 0]
             weights = 1 / np.sqrt(np.arange(len(nearest)) + 4)
             shares = np.bincount(distinct[nearest].ravel(), np.repeat(weights, distinct.shape[1]), size)

@@ -51,6 +51,7 @@ SCHEMAS = {
         length_penalty=_REAL,
         temperature=_REAL,
         max_words=_INTEGER,
+        consensus=_INTEGER,
         seed=pa.int64(),
         images=_INTEGER,
         other_store=_TEXT,

@@ -76,6 +76,11 @@ class Captioner:
         files = picture_files([images] if isinstance(images, str | os.PathLike) else images)
         return [caption for batch in in_batches(files, _AT_ONCE) for caption in self._caption(list(batch))]
 
+    def stored(self, store: Store, tables: dict[str, Table], images: pa.Table) -> list[Caption]:
+        """Captions rows of `images` from their stored features, which needs no picture file."""
+        found = self._from_features([_Source(store, tables, images)])
+        return [Caption(image["file_name"], **found[image["key"]]) for image in images.to_pylist()]
+
     def _caption(self, files: list[str]) -> list[Caption]:
         keys, errors, paths = {}, {}, {}
         for file in files:
@@ -108,7 +113,7 @@ class Captioner:
                     pc.field("key").isin(list(keys))
                 )
                 for table in tables.values() if len(images) else ():
-                    images = images.filter(pc.field(table.keyed_by).isin(store.read(table, ["key"])["key"]))
+                    images = images.filter(shards.among(table.keyed_by, store.read(table, ["key"])["key"]))
             except DataError:  # the run's own folder is all that captioning needs
                 return {}
             keys = set(images["key"].to_pylist())

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ..models import text
 from ..models.errors import ModelError
 from ..models.weights import local_weights
-from ..storage.shards import lookup, to_table
+from ..storage.shards import among, lookup, to_table
 from .step import ComputeSettings, Model, Step, load_once
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ TAGGERS: dict[str, type[Tag]] = {"hanta": HantaTag, "stanza": StanzaTag}
 def vocabulary(images: pa.Table, captions: pa.Table, tokens: pa.Table) -> pa.Table:
     """Every token of the train split, commonest first."""
     train = images.filter(pc.field("split") == "train")["image_id"]
-    keys = captions.filter(pc.field("image_id").isin(train))["key"]
+    keys = captions.filter(among("image_id", train))["key"]
     counts = lookup(tokens, keys)["tokens"].combine_chunks().flatten().value_counts()
     table = to_table("vocabulary", {"token": counts.field("values"), "count": counts.field("counts")})
     return table.sort_by([("count", "descending"), ("token", "ascending")])

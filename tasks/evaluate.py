@@ -14,7 +14,7 @@ from ..storage.examples import Examples
 from ..storage.features import MissingFeaturesError, read_vectors
 from ..storage.keys import fingerprint
 from ..storage.runs import Run
-from ..storage.shards import to_table
+from ..storage.shards import among, to_table
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store, now
 from .clip import ClipImages
@@ -114,9 +114,9 @@ def _examples(
     examples, caveats = Examples.read(store, snapshot, [request.split]), []
     seen = pc.scalar(False)
     for trained in (member.run.table("trained") for member in members):
-        seen |= pc.field("key").isin(trained["key"])
+        seen |= among("key", trained["key"])
         if snapshot.coco:  # COCO's ids name the same photographs in every store, however they were saved
-            seen |= pc.field("image_id").isin(trained.filter(pc.field("coco"))["image_id"])
+            seen |= among("image_id", trained.filter(pc.field("coco"))["image_id"])
     overlap = examples.images.filter(seen)
     if len(overlap):
         found = f"{len(overlap):,} of the {len(examples):,} {request.split} images were trained on"

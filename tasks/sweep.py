@@ -34,7 +34,9 @@ def results_table(
     rows, caveats = [], {}
     for cell, result in zip(tried, evaluations, strict=True):
         if result is None:
-            raise DataError("A sweep compares runs on the val split, and this store has none")
+            raise DataError(
+                "This store has no captioned images in the split to score. The runs are kept: name another --split"
+            )
         rows.append([*cell.values(), *(result.scores.get(metric) for metric in _METRICS), result.run])
         caveats |= dict.fromkeys(result.caveats)
     return [*tried[0], *_METRICS, "run"], rows, list(caveats)

@@ -16,8 +16,8 @@ from ..storage.features import TensorReader, read_vectors
 from ..storage.snapshots import Table
 from ..storage.store import Store
 
-# Row groups that are shuffled together. It bounds the memory, at 300 MB for 36 regions a picture.
-WINDOW_GROUPS = 256
+# About this many pictures are shuffled together. It bounds the memory, at 300 MB for 36 regions a picture.
+WINDOW_IMAGES = 2048
 _TENSORS = {"regions": ("regions", "features"), "grid": ("clip", "grid")}  # the table, and its column
 _PREFETCH = 2
 
@@ -45,8 +45,10 @@ class InputLoader:
         if concept_matrix is not None:
             blocks = np.array_split(self.vectors["embedding"], 1 + len(keys) // 8192)
             self.vectors["concepts"] = np.concatenate([concept_vectors(block, concept_matrix) for block in blocks])
+        self.index = index
         if index is not None:
-            self.vectors["retrieved"] = index.common_words(self.vectors["embedding"], owner_numbers(keys))
+            self.neighbours = index.nearest(self.vectors["embedding"], owner_numbers(keys))
+            self.vectors["retrieved"] = index.common_words(self.neighbours)
         self.groups = next(iter(self.readers.values())).groups if self.readers else np.arange(len(keys))
 
     def in_order(self) -> np.ndarray:
@@ -59,7 +61,7 @@ class InputLoader:
         Shards are sorted by content hash, so even one row group is a fair sample of the build that wrote it.
         """
         groups, member_of = np.unique(self.groups, return_inverse=True)
-        windows = -(-len(groups) // WINDOW_GROUPS)
+        windows = -(-self.count // WINDOW_IMAGES)
         return np.lexsort((random.random(self.count), (random.permutation(len(groups)) % windows)[member_of]))
 
     def stream(self, batches: Sequence[np.ndarray], device: torch.device) -> Iterator[Inputs]:

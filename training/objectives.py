@@ -60,7 +60,7 @@ def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, ma
         # Without dropout, so that the gradient is that of the very policy that drew the samples.
         model.eval()
         memories = model.encode(batch.inputs)
-        drawn = sample([(model, memories)], count + greedy, max_words, greedy_first=greedy)
+        drawn = sample([(model, memories)], count + greedy, max_words, settings.temperature, greedy_first=greedy)
         owners = np.repeat(np.arange(len(drawn)), count + greedy)
         rewards = reward.score([caption for image in drawn for caption in image], batch.images[owners].tolist())
         rewards = rewards.reshape(len(drawn), -1)
@@ -69,7 +69,7 @@ def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, ma
         device = model.classify.weight.device
         context = Teaching(captions, np.repeat(np.arange(len(drawn)), count).tolist(), device)
         weights = torch.from_numpy(advantages.ravel() / (count * len(batch.whole))).to(device, torch.float32)
-        logits = model.classify(model.decode(memories, context).words)
+        logits = model.classify(model.decode(memories, context).words) / settings.temperature
         loss = cross_entropy(logits, context.padded(context.targets), context.padded(weights[context.caption]))
         return loss, {"reward": float(rewards[:, greedy:].mean(1).sum()) / len(batch.whole)}
 

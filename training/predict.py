@@ -10,6 +10,7 @@ from ..models.captioners.base import Captioner
 from ..models.captioners.context import Memory, Teaching
 from ..models.captioners.search import Hypothesis, beam_search, sample
 from ..models.captioners.settings import DecodeSettings
+from .consensus import Consensus
 from .inputs import InputLoader
 
 # Beams in a batch.
@@ -41,7 +42,8 @@ def predict(
     """By each picture's place in the loaders. `only` picks among the batches."""
     model, first = members[0]
     device = model.classify.weight.device
-    size = max(1, (_CPU_BEAMS if device.type == "cpu" else _GPU_BEAMS) // max(3, settings.beam))
+    size = max(1, (_CPU_BEAMS if device.type == "cpu" else _GPU_BEAMS) // max(3, settings.consensus or settings.beam))
+    consensus = Consensus(first, settings) if settings.consensus and not settings.temperature else None
     batches = np.split(first.in_order(), range(size, first.count, size))[only]
     found: dict[int, Prediction] = {}
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -52,6 +54,8 @@ def predict(
             if settings.temperature:
                 drawn = sample(encoded, 1, settings.max_words, settings.temperature)
                 candidates = [[Hypothesis(words, 0.0)] for (words,) in drawn]
+            elif consensus:
+                candidates = consensus.search(encoded, batch)
             else:
                 candidates = beam_search(encoded, settings)
             traces = _traces(*encoded[0], [best.words for best, *_ in candidates]) if explain else [None] * len(batch)

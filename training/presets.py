@@ -43,9 +43,18 @@ def small(model: str, images: int, coco: bool) -> TrainSettings:
     batch = min(24, max(4, images // 24))
     steps = math.ceil(images / batch)
     epochs = max(5, math.ceil(_FEWEST_STEPS / steps))
-    sizes = ModelSettings(width=256, heads=4, layers=2, visual_layers=0, feed_forward=768, dropout=0.1)
-    return TrainSettings(
-        model=replace(sizes, language_layers=1, tag_layers=1),
+    settings = TrainSettings(
+        model=ModelSettings(
+            sees=("embedding", "grid"),
+            width=256,
+            heads=4,
+            layers=2,
+            visual_layers=0,
+            language_layers=1,
+            tag_layers=1,
+            feed_forward=768,
+            patch_dropout=0.5,
+        ),
         vocabulary=VocabularySettings(min_count=5 if images >= 1000 else 2 if images >= 100 else 1),
         xe=CrossEntropySettings(
             epochs=epochs,
@@ -57,8 +66,24 @@ def small(model: str, images: int, coco: bool) -> TrainSettings:
             label_smoothing=0.1,
             tag_weight=0.5,
         ),
-        scst=SelfCriticalSettings(batch=batch, rate=1e-4, warmup=10, schedule="cosine"),
+        scst=SelfCriticalSettings(batch=batch, rate=5e-5, warmup=10, schedule="cosine", temperature=0.7),
+        decode=DecodeSettings(length_penalty=0.5),
         weight_decay=0.1,
+        average_steps=150,
+    )
+    return _at_length(settings) if model == "fusion" and images >= 1000 else settings
+
+
+def _at_length(settings: TrainSettings) -> TrainSettings:
+    """The recommended model trains for longer, so it needs more regularising, and then goes on to self-critical."""
+    return replace(
+        settings,
+        model=replace(settings.model, dropout=0.3),
+        xe=replace(settings.xe, epochs=13, patience=13, rate=2e-3),
+        scst=replace(settings.scst, epochs=4),
+        decode=replace(settings.decode, consensus=8),
+        weight_decay=0.25,
+        average_steps=400,
     )
 
 

@@ -29,12 +29,15 @@ class CrossEntropySettings(PhaseSettings):
 @dataclass(frozen=True)
 class SelfCriticalSettings(PhaseSettings):
     samples: int = 5
+    temperature: float = 1.0  # of the policy that is sampled and trained; below 1 it stays near its best captions
     baseline: Literal["leave-one-out", "greedy"] = "leave-one-out"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.samples < (2 if self.baseline == "leave-one-out" else 1):
             raise ValueError("the leave-one-out baseline needs 2 samples or more, and the greedy one 1")
+        if not self.temperature > 0:
+            raise ValueError("temperature must be above 0")
 
 
 @dataclass(frozen=True)

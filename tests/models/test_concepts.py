@@ -68,6 +68,6 @@ def test_retrieval_never_returns_a_pictures_own_captions():
     embeddings, _, _ = blobs(8, spread=0.2)
     words = np.array([[3 + picture, 1, 0] for picture in range(8)], np.int32)
     index = CaptionIndex(embeddings.astype(np.float16), words, np.arange(8))
-    for picture, found in enumerate(index.common_words(embeddings, np.arange(8))):
+    for picture, found in enumerate(index.common_words(index.nearest(embeddings, np.arange(8)))):
         assert {int(word) for word, share in found if share} - {1} == set(range(3, 11)) - {3 + picture}
     assert index.nearest(embeddings, np.full(8, -1))[:, 0].tolist() == list(range(8))

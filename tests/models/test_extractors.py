@@ -38,7 +38,7 @@ def stock_clip(name, pretrained, images):
     pixels = torch.stack([preprocess(image) for image in images])
     embeddings = model.eval().encode_image(pixels, normalize=True)
     texts = model.encode_text(open_clip.get_tokenizer(name)(TEXTS), normalize=True)
-    model.visual.output_tokens = True
+    model.visual.output_tokens = name == MODEL
     return embeddings.numpy(), texts.numpy(), model.visual(pixels)[1]
 
 

@@ -45,7 +45,7 @@ def test_batches_are_about_as_mixed_as_a_true_shuffle_and_differ_each_epoch(load
 
 
 def test_each_row_group_is_read_once_and_only_a_window_is_held(loader, monkeypatch):
-    monkeypatch.setattr(inputs, "WINDOW_GROUPS", 16)
+    monkeypatch.setattr(inputs, "WINDOW_IMAGES", 256)
     stock, reads, ahead = TensorReader._read, [], []
 
     def read(self, group):
@@ -61,7 +61,7 @@ def test_each_row_group_is_read_once_and_only_a_window_is_held(loader, monkeypat
         assert len(regions.states) == sum(1 + batch % 3)
         ahead.append(sum(reads) - done * BATCH)
     assert sum(reads) == CLASSES * EACH
-    assert max(ahead) <= 16 * max(reads) + 5 * BATCH
+    assert max(ahead) <= 4 * 256
 
 
 def test_targets_end_with_the_end_token_unless_they_are_cut():
