@@ -35,3 +35,17 @@ def match_share(wanted: Sequence[Any], found: Sequence[Any], overlap: float) -> 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def matrix_peak() -> float:
+    """The most operations a second that a large matrix product reaches here, in the precision that capmill picks."""
+    import torch
+
+    from capmill.models.device import Hardware
+    from capmill.models.kernels import Linear
+
+    hardware = Hardware.choose()
+    side = 2048 if hardware.device.type == "cpu" else 16384
+    x = torch.randn(side, side).to(hardware.device, hardware.dtype)
+    layer = Linear(x, None, hardware)
+    return 2 * side**3 / min(timed(lambda: layer(x)[0, 0].item())[0] for _ in range(20))

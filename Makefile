@@ -1,0 +1,51 @@
+PYTHON ?= python3
+CONDA ?= $(firstword $(shell command -v micromamba mamba conda; command -v mamba; command -v conda) conda)
+BIN := .venv/bin
+
+.PHONY: install install-paper demo serve test test-paper lint bench lock
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capmill needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# The lock file would replace conda's PyTorch, which detectron2 was compiled against.
+install-paper: .conda/installed
+
+.conda/installed: pyproject.toml environment.yml
+	rm -rf .conda
+	$(CONDA) env create --yes --quiet --prefix ./.conda --file environment.yml
+	.conda/bin/python -m pip install --quiet --editable '.[paper]' pytest hypothesis
+	touch $@
+
+demo: install
+	$(BIN)/capmill demo
+
+serve: install
+	$(BIN)/capmill serve
+
+test: install
+	$(BIN)/pytest
+
+test-paper: install-paper
+	CAPMILL_REQUIRE_DETECTRON2=1 .conda/bin/python -m pytest -m detectron2 tests/models tests/tasks/test_paper_recipe.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+
+# Needs CAPMILL_TEST_DATA and an idle machine. docs/benchmarks.md lists the longer ones.
+bench: install
+	$(BIN)/python -m benchmarks.build
+	$(BIN)/python -m benchmarks.captioners
+	$(BIN)/python -m benchmarks.tag_accuracy
+	$(BIN)/python -m benchmarks.scoring speed command
+
+lock:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --prerelease disallow \
+		--no-header --no-annotate --output-file requirements.lock
