@@ -71,7 +71,6 @@ def audit(
     opened, settings = Store.at(store), override(AuditSettings(), pairs(changes))
     with progress() as show:
         found = audit(opened, opened.snapshot(snapshot), settings, show)
-    print_notes(found.notes)
     if as_json or format == "json":
         lists = {"duplicates": found.duplicates, "misfits": found.misfits, "vocabulary": found.vocabulary}
         print(
@@ -81,6 +80,7 @@ def audit(
         _print_findings(found)
     else:
         _print_sections(found, top, format)
+    print_notes(found.notes)
 
 
 def _print_findings(found: "Audit") -> None:

@@ -52,7 +52,8 @@ class Evaluation:
         details = self.details
         way = f"temperature {details['temperature']:g}" if details["temperature"] else f"beam {details['beam']}"
         penalty = f", length penalty {details['length_penalty']:g}" if details["length_penalty"] else ""
-        return f"{details['checkpoint']}, {way}{penalty}, {details['max_words']} words"
+        consensus = f", consensus {details['consensus']:g}" if details.get("consensus") else ""
+        return f"{details['checkpoint']}, {way}{penalty}{consensus}, {details['max_words']} words"
 
 
 class ConceptScores(NamedTuple):
@@ -104,7 +105,8 @@ def read_evaluation(store: Store, run: Run, evaluation_id: str) -> Evaluation:
     if details["other_store"] is None and details["snapshot"] in store.numbers():
         snapshot = store.snapshot(details["snapshot"])
         images = shards.lookup(store.read(snapshot.tables["images"]), predictions["image_id"], on="image_id")
-        examples = Examples.of(images, store.read(snapshot.tables["captions"]))
+        captions = store.read(snapshot.tables["captions"], ["image_id", "raw"])
+        examples = Examples.of(images, captions.filter(pc.field("image_id").isin(images["image_id"])))
     for name, (_, low, high) in _intervals(predictions, examples, "BLEU-4" in estimates).items():
         estimates[name] = estimates[name]._replace(low=low, high=high)
     return Evaluation(run, details, estimates, predictions, snapshot, examples)

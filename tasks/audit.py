@@ -14,7 +14,7 @@ from PIL.Image import Image
 from ..storage import shards
 from ..storage.folder import Folder
 from ..storage.images import UnreadableError, load_image, read_image
-from ..storage.snapshots import Snapshot
+from ..storage.snapshots import Snapshot, Table
 from ..storage.sql import query
 from ..storage.store import Store
 from ..training.settings import VocabularySettings
@@ -103,7 +103,7 @@ def audit(store: Store, snapshot: Snapshot, settings: AuditSettings, report: Rep
     if "tokens" in snapshot.tables:
         rows = query(store, _WORDS, {"least": settings.min_count}, snapshot.number).to_pylist()
         found.vocabulary = [Coverage(**row) for row in rows]
-    found.notes += _notes(snapshot, settings)
+    found.notes += _notes(store, snapshot, settings)
     return found
 
 
@@ -170,13 +170,16 @@ def _misfits(
                 yield Misfit(row["caption_id"], row["image_id"], row["split"], row["fit"], row["raw"])
 
 
-def _notes(snapshot: Snapshot, settings: AuditSettings) -> Iterator[str]:
+def _notes(store: Store, snapshot: Snapshot, settings: AuditSettings) -> Iterator[str]:
     tables, usual_fit = snapshot.tables, settings.min_fit == AuditSettings.min_fit
     if "clip" not in tables:
-        yield "Near duplicates and the fit of captions were not checked. They need a build with --stages clip."
+        yield "Near duplicates were not looked for. That needs a build with --stages clip."
     elif tables["clip"].made_by["settings"]["model"] != ClipSettings.model and usual_fit:
         yield f"min_fit was chosen for {ClipSettings.model}, and this store has another CLIP. Set one that suits it."
-    if not any(shard.rows for shard in tables["captions"].shards):
+    keys = store.read(tables["captions"], ["key"])["key"]
+    if not len(keys):
         yield "The store has no captions, so only its pictures were checked."
-    elif "tokens" not in tables:
-        yield "The vocabulary was not checked. It needs a build with --stages clean."
+    for name, check, stage in (("caption_clip", "fit", "clip"), ("tokens", "vocabulary", "clean")):
+        held = store.read(tables.get(name, Table(name, ())), ["key"])
+        if missing := shards.lookup(held, keys)["key"].null_count:
+            yield f"{missing:,} captions were not checked for their {check}. That needs a build with --stages {stage}."

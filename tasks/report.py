@@ -19,7 +19,7 @@ from ..storage.folder import Folder
 from ..storage.runs import Run
 from ..storage.snapshots import Snapshot, Table
 from ..storage.store import Store
-from .caption import Caption, Captioner, _Source
+from .caption import Caption, Captioner
 from .runs import tables_made_by
 
 EXPLAINED = 4
@@ -57,13 +57,6 @@ def _scores(page: Page) -> list[tuple[Any, ...]]:
     return rows
 
 
-class _StoreCaptioner(Captioner):
-    def stored(self, store: Store, tables: dict[str, Table], images: pa.Table) -> list[Caption]:
-        """Captions rows of `images` from their stored features, which needs no picture file."""
-        found = self._from_features([_Source(store, tables, images)])
-        return [Caption(image["file_name"], **found[image["key"]]) for image in images.to_pylist()]
-
-
 def _explain(store: Store, run: Run) -> list[Explained]:
     """A few captions of a model that predicts tags."""
     record = run.record()
@@ -73,7 +66,7 @@ def _explain(store: Store, run: Run) -> list[Explained]:
     tables = tables_made_by(record.features, store, snapshot)
     images = _sample(store.read(snapshot.tables["images"]))
     try:
-        captions = _StoreCaptioner(run.name, str(store)).stored(store, tables, images)
+        captions = Captioner(run.name, str(store)).stored(store, tables, images)
     except ModelError as error:
         raise DataError(str(error)) from None
     return [

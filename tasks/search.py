@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..storage.errors import DataError
 from ..storage.examples import table_of
@@ -14,7 +13,7 @@ from ..storage.features import read_vectors
 from ..storage.folder import Folder
 from ..storage.images import UnreadableError, load_image, read_image
 from ..storage.keys import key_of
-from ..storage.shards import lookup
+from ..storage.shards import among, lookup
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store
 from .clip import ClipImages
@@ -54,7 +53,7 @@ def search(
 def embedded_images(store: Store, snapshot: Snapshot) -> tuple[pa.Table, np.ndarray]:
     """The rows of `images` that have an embedding, and those embeddings."""
     clip, everything = table_of(snapshot, "clip"), store.read(snapshot.tables["images"])
-    images = everything.filter(pc.field("key").isin(store.read(clip, ["key"])["key"]))
+    images = everything.filter(among("key", store.read(clip, ["key"])["key"]))
     if not len(images):
         raise DataError(f"No image of {store} has an embedding. Run: capmill build --store DIR --stages clip")
     if missing := len(everything) - len(images):

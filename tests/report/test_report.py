@@ -1,0 +1,92 @@
+"""The command, the flow, and the page's arithmetic."""
+
+import shutil
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capmill.api import DataError, open_store
+from capmill.report.charts import Axis
+from capmill.report.layout import HUB, SIZE, place_discs, place_dots
+from capmill.report.scores import mean_of
+from capmill.tasks.report import patch_box, write_report
+
+
+def test_the_command_shows_the_runs_asked_for(trained, capmill, tmp_path):
+    done = capmill("report", "--store", trained, "--run", "meta", cwd=tmp_path)
+    assert done.stdout == f"{tmp_path / 'report.html'}\n" and "48 images" in done.stderr
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<bdi>meta</bdi>" in page and "<bdi>dat</bdi>" not in page and str(trained.parent) not in page
+
+
+def test_mistakes_are_named(trained, tmp_path):
+    with pytest.raises(DataError, match="has no run 'best'"):
+        open_store(trained).report(tmp_path / "report.html", ["best"])
+    with pytest.raises(DataError, match=r"ends in \.html"):
+        open_store(trained).report(tmp_path / "captions.csv")
+
+
+@pytest.mark.parametrize(
+    ("file", "note"),
+    [("run.json", "is left out"), ("xe.safetensors", "is not shown word by word"), ("curves.parquet", "in detail")],
+)
+def test_a_damaged_run_costs_only_its_own_part(trained, tmp_path, file, note):
+    reader = open_store(shutil.copytree(trained, tmp_path / "store"))
+    reader.store.run("dat").folder.write(file, b"damaged")
+    written = write_report(reader.store, reader.snapshot, tmp_path / "report.html")
+    assert len(written.notes) == 1 and note in written.notes[0] and "meta" in [row[0] for row in written.scores]
+    assert note in Path(written.path).read_text("utf-8")
+
+
+def test_the_flow_summarises_it_in_the_run(server, trained, tmp_path, rows):
+    from capmill.flows.report import report
+
+    store = shutil.copytree(trained, tmp_path / "store")
+    report(str(store))
+    summary = httpx.get(f"{server}/artifacts/report/latest").json()["data"]
+    assert "48 images" in summary and "report.html" in summary and (store / "report.html").exists()
+    for run, value, caveats in rows(store, "SELECT run, value, caveats FROM scores WHERE metric = 'CIDEr'"):
+        (line,) = (line for line in summary.splitlines() if line.startswith(f"| {run} "))
+        assert f"{value:.4f}" in line and caveats[0] in line
+
+
+def test_an_interval_is_as_wide_as_theory_says():
+    values = np.random.default_rng(0).normal(size=400)
+    mean, low, high = mean_of(values)
+    assert (mean - low, high - mean) == pytest.approx([1.96 * values.std() / 20] * 2, rel=0.1)
+    assert mean_of(values[:4]).low is None
+
+
+@pytest.mark.parametrize("count", [1, 2, 9, 150])
+def test_discs_keep_their_areas_and_stay_apart_in_the_frame(count):
+    random = np.random.default_rng(count)
+    sizes = random.integers(100, 1000, count)
+    centres, radii = place_discs(random.normal(size=(count, 16)), sizes)
+    gaps = np.linalg.norm(centres[:, None] - centres, axis=2) - radii - radii[:, None]
+    assert (gaps[~np.eye(count, dtype=bool)] > -1e-6).all() and np.pi * np.square(radii).sum() > 0.3 * SIZE.prod()
+    assert (centres >= radii[:, None]).all() and (centres + radii[:, None] <= SIZE).all()
+    assert radii**2 / sizes == pytest.approx(radii[0] ** 2 / sizes[0])
+
+
+def test_like_concepts_lie_together_and_sure_pictures_inside():
+    random, families = np.random.default_rng(0), np.arange(40) % 4
+    centres, _ = place_discs(np.eye(16)[families] + 0.1 * random.normal(size=(40, 16)), np.full(40, 100))
+    nearest = np.linalg.norm(centres[:, None] - centres, axis=2).argsort(1)[:, 1]
+    assert (families[nearest] == families).mean() > 0.7
+    distances = np.linalg.norm(place_dots(np.array([[0.6, 0.4], [1, 0], [0.8, 0.2]])), axis=1)
+    assert HUB < distances[1] < distances[2] < distances[0] < 1
+
+
+@given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=1))
+def test_an_axis_holds_its_values(values):
+    axis = Axis.over(values)
+    assert 2 <= len(axis.ticks) <= 7 and all(0 <= axis.percent(value) <= 100 for value in values)
+
+
+def test_a_patch_is_placed_where_clip_saw_it():
+    assert patch_box(8, 7, 900, 700, "crop") == [200, 100, 300, 200]
+    assert patch_box(48, 7, 1400, 700, "squash") == [1200, 600, 1400, 700]
