@@ -43,13 +43,7 @@ def status(
     damaged = damage(opened, snapshot, verify)
     header = ["table", "rows", "shards", "MB", "made by"]
     rows = [
-        [
-            name,
-            sum(s.rows for s in t.shards),
-            len(t.shards),
-            f"{sum(s.size for s in t.shards) / 1e6:.1f}",
-            t.made_by,
-        ]
+        [name, sum(s.rows for s in t.shards), len(t.shards), f"{sum(s.size for s in t.shards) / 1e6:.1f}", t.made_by]
         for name, t in snapshot.tables.items()
     ]
     if as_json:

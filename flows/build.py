@@ -11,7 +11,7 @@ from .cluster import shard_runner
 from .progress import reporter, summarise
 from .recipes import make_request
 from .retries import TASK_OPTIONS
-from .train import keep_trained
+from .train import keep_reported, keep_trained
 
 ingest = task(name="ingest", **TASK_OPTIONS)(Build.ingest)
 model_concepts = task(name="concepts", **TASK_OPTIONS)(Build.model_concepts)
@@ -36,6 +36,7 @@ def build_features(
     """Brings a store up to date with its source.
 
     `training` holds the parameters of `keep-trained`, which then follows: here, or as the deployment `trainer`.
+    With no models in it, only the report follows.
     """
     options = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
     request = make_request(source, store, recipe, settings, stages, remember, **options)
@@ -49,7 +50,9 @@ def build_features(
         summary = publish(build)
     get_run_logger().info(summary.headline())
     summarise("build", [summary.headline(), *summary.notes], *summary.table())
-    if training and trainer:
+    if training and not training["models"]:
+        keep_reported(summary.store)
+    elif training and trainer:
         run_deployment(trainer, parameters={"scheduled": scheduled}, timeout=0)
     elif training:
         keep_trained(summary.store, **training, scheduled=scheduled)

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from prefect import task
 from prefect.futures import as_completed
-from prefect.utilities.annotations import quote
 
 from ..storage.errors import DataError
 from ..tasks.jobs import Done, Job, run_job
@@ -17,8 +17,9 @@ Runner = Callable[[list[Job]], Iterator[Done]]
 
 
 @task(name="shard", **TASK_OPTIONS)
-def shard(job: Any) -> Done:
-    return run_job(job.unquote() if isinstance(job, quote) else job)
+def shard(work: Callable[[], Done]) -> Done:
+    """Takes a call, because Prefect and Dask would each walk through a job's items, and rebuild it."""
+    return work()
 
 
 @contextmanager
@@ -28,11 +29,11 @@ def shard_runner(cluster: str | None) -> Iterator[Runner]:
         started: list[Any] = []
 
         def run(jobs: list[Job]) -> Iterator[Done]:
-            named = [(shard.with_options(task_run_name=job.step.name), quote(job)) for job in jobs]
+            named = [(shard.with_options(task_run_name=job.step.name), partial(run_job, job)) for job in jobs]
             if cluster is None or not jobs:
-                return (each(job) for each, job in named)
+                return (each(work) for each, work in named)
             started[:] = started or [_connected(stack, cluster)]
-            return map(_result, as_completed([started[0].submit(each, {"job": job}) for each, job in named]))
+            return map(_result, as_completed([started[0].submit(each, {"work": work}) for each, work in named]))
 
         yield run
 

@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from prefect import get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.runner import Runner
-from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from ..storage.errors import DataError
@@ -28,16 +26,8 @@ def deployments(
     """With pools, training is a flow run of its own, so that it can land on the GPU pool."""
     training = {"models": list(dataset.models), "preset": dataset.preset, "settings": dataset.train}
     training["retrain_share"] = dataset.retrain_share
-    build = {
-        "source": dataset.source,
-        "recipe": dataset.recipe,
-        "settings": dataset.settings,
-        "remember": False,
-    }
-    build |= {
-        "training": training if dataset.models else None,
-        "trainer": pool and f"{keep_trained.name}/{name}",
-    }
+    build = {"source": dataset.source, "recipe": dataset.recipe, "settings": dataset.settings, "remember": False}
+    build |= {"training": training, "trainer": pool and f"{keep_trained.name}/{name}"}
 
     def deployment(flow: Any, on: str | None, parameters: dict[str, Any], **options: Any) -> RunnerDeployment:
         return flow.to_deployment(
@@ -50,7 +40,7 @@ def deployments(
 
     first = {"model": dataset.models[0]} if dataset.models else {}
     return [
-        deployment(build_features, pool, build, schedules=_schedules(name, dataset)),
+        deployment(build_features, pool, build, schedules=dataset.schedules()),
         deployment(keep_trained, gpu_pool or pool, training),
         deployment(train, gpu_pool or pool, first | {"preset": dataset.preset, "settings": dataset.train}),
         deployment(evaluate, gpu_pool or pool, {}),
@@ -81,16 +71,3 @@ def deploy_datasets(datasets: dict[str, Dataset], pool: str, gpu_pool: str | Non
     for each in made:
         each.apply()
     return [f"{each.flow_name}/{each.name}" for each in made]
-
-
-def _schedules(name: str, dataset: Dataset) -> list[Schedule]:
-    options: dict[str, Any] = {"timezone": dataset.timezone, "parameters": {"scheduled": True}}
-    try:
-        if dataset.schedule and dataset.schedule.isdecimal():
-            return [Interval(timedelta(seconds=int(dataset.schedule)), **options)]
-        return [Cron(dataset.schedule, **options)] if dataset.schedule else []
-    except ValueError:
-        raise DataError(
-            f'The schedule of {name}, {dataset.schedule!r}, is not a cron line such as "0 3 * * *", a number of '
-            'seconds, or "off"'
-        ) from None

@@ -14,23 +14,26 @@ from ..tasks.step import Report
 
 listeners: list[Report] = []
 _SECONDS_BETWEEN_UPDATES = 5
-# Hours of work should not end because the server that shows it has gone.
-_SERVER_ERRORS = (httpx.HTTPError,)
 
 
 def reporter() -> Report:
+    """If the server goes, the work goes on unseen. Each further try would hold it up for Prefect's retries."""
+    heard = True
     artifacts: dict[str, tuple[Any, float]] = {}
 
     def report(name: str, done: int, total: int) -> None:
+        nonlocal heard
         for listener in listeners:
             listener(name, done, total)
         percent, (artifact, updated) = 100 * done / max(1, total), artifacts.get(name, (None, -math.inf))
-        if done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES:
-            with suppress(*_SERVER_ERRORS):
+        if heard and (done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES):
+            try:
                 if artifact is None:
                     artifact = create_progress_artifact(percent, description=name)
                 else:
                     update_progress_artifact(artifact, percent)
+            except httpx.HTTPError:
+                heard = False
             artifacts[name] = artifact, time.monotonic()
 
     return report
@@ -39,7 +42,7 @@ def reporter() -> Report:
 def summarise(key: str, lines: Sequence[str], header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     table = ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, *rows)]
     table.insert(1, "|" + " --- |" * len(header))
-    with suppress(*_SERVER_ERRORS):
+    with suppress(httpx.HTTPError):
         create_markdown_artifact("\n\n".join([*map(_escaped, lines), "\n".join(table)]), key=key)
 
 

@@ -3,8 +3,12 @@
 import re
 from contextlib import chdir
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
+from zoneinfo import available_timezones
+
+from prefect.schedules import Cron, Interval, Schedule
 
 from ..models.captioners import CAPTIONERS
 from ..storage.errors import DataError
@@ -15,7 +19,7 @@ from ..training.presets import PRESETS
 from ..training.settings import CrossEntropySettings, SelfCriticalSettings, TrainSettings
 from .recipes import RECIPES, named_recipe, read_toml
 
-DEFAULT_MODEL = "cm-meta"
+DEFAULT_MODEL = "fusion"
 NIGHTLY = "0 3 * * *"
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "coco": {},
@@ -37,12 +41,29 @@ class Dataset:
     settings: dict[str, Any] = field(default_factory=dict)  # of the build
     train: dict[str, Any] = field(default_factory=dict)  # of each run
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.retrain_share <= 1:
+            raise ValueError("retrain_share must be from 0 to 1")
+        if self.timezone != "UTC" and self.timezone not in available_timezones():
+            raise ValueError(f"there is no time zone {self.timezone!r}. Use a name such as Europe/Paris")
+
+    def schedules(self) -> list[Schedule]:
+        options: dict[str, Any] = {"timezone": self.timezone, "parameters": {"scheduled": True}}
+        try:
+            if self.schedule and self.schedule.isdecimal() and int(self.schedule):
+                return [Interval(timedelta(seconds=int(self.schedule)), **options)]
+            return [Cron(self.schedule, **options)] if self.schedule else []
+        except (ValueError, OverflowError):
+            raise DataError(
+                f'the schedule {self.schedule!r} is not a cron line such as "{NIGHTLY}", a number of seconds, or "off"'
+            ) from None
+
 
 def read_project(path: Path) -> dict[str, Dataset]:
     """Paths start from the file's folder. A missing file leaves the built-in datasets."""
     document = read_toml(path) if path.exists() else {}
     named = document.pop("datasets", {})
-    if document or not all(isinstance(entry, dict) for entry in named.values()):
+    if document or not isinstance(named, dict) or not all(isinstance(entry, dict) for entry in named.values()):
         raise DataError(f"{path} holds {next(iter(document), 'something else')}. It takes only [datasets.NAME] tables")
     datasets: dict[str, Dataset] = {}
     for name in _BUILT_IN | named:
@@ -51,13 +72,17 @@ def read_project(path: Path) -> dict[str, Dataset]:
             datasets[name] = _dataset(name, shared | _BUILT_IN.get(name, {}) | named.get(name, {}), path.parent)
         except DataError as error:
             raise DataError(f"{path}, dataset {name}: {error}") from None
+        if len(sharing := [other for other in datasets if datasets[other].store == datasets[name].store]) > 1:
+            raise DataError(
+                f"{path}: {' and '.join(sharing)} share the store {datasets[name].store}. Give each its own"
+            )
     return datasets
 
 
 def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
     if not re.fullmatch(r"[\w.-]+", name):
         raise DataError("a name may hold only letters, digits, dots, dashes and underscores")
-    build, train = (dict(flatten(entry.pop(section, {}))) for section in ("settings", "train"))
+    build, train = _section(entry, "settings"), _section(entry, "train")
     if not isinstance(schedule := entry.get("schedule", ""), str):
         entry["schedule"] = NIGHTLY if schedule is True else str(schedule or "off")
     dataset = override(Dataset(), entry)
@@ -78,7 +103,7 @@ def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
             raise DataError(f"there is no {kind} {unknown.pop()!r}. Use one of: {', '.join(known)}")
     source = located(dataset.source or f"data/{name}")
     schedule = dataset.schedule or (NIGHTLY if Folder(source).exists() else "off")
-    return replace(
+    dataset = replace(
         dataset,
         source=source,
         store=located(dataset.store or f"stores/{name}"),
@@ -87,3 +112,11 @@ def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
         settings={key: resolved[key] for key in build},
         train=train,
     )
+    dataset.schedules()
+    return dataset
+
+
+def _section(entry: dict[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(section := entry.pop(name, {}), dict):
+        raise DataError(f"{name} must be a table, such as {name} = {{ KEY = VALUE }}")
+    return dict(flatten(section))

@@ -93,11 +93,12 @@ def lasting_server(project: Path, port: int | None) -> Iterator[str]:
 def _reporting_to(server: ServerProcess) -> Iterator[str]:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     import_module("prefect.flow_engine")  # while there is nothing else to do
     server.wait_until_up()
-    with temporary_settings({PREFECT_API_URL: server.url}):
+    # Prefect would try each call for a minute, and our server, once gone, does not come back.
+    with temporary_settings({PREFECT_API_URL: server.url, PREFECT_CLIENT_MAX_RETRIES: 2}):
         try:
             yield server.url
         finally:

@@ -108,7 +108,7 @@ def _merge(store: Store, snapshot: Snapshot, dry_run: bool) -> int:
     for name, table in snapshot.tables.items():
         if table.kind not in _BY_CAPTION + _BY_IMAGE or table.imported:
             continue
-        live = pc.field("key").isin(keys["captions" if table.kind in _BY_CAPTION else "images"])
+        live = shards.among("key", keys["captions" if table.kind in _BY_CAPTION else "images"])
         groups = list(_groups(store, table, live))
         count += sum(map(len, groups))
         if not dry_run:

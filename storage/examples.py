@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .errors import DataError
-from .shards import lookup
+from .shards import among, lookup
 from .snapshots import Snapshot, Table
 from .store import Store
 
@@ -37,8 +37,8 @@ class Examples:
     @classmethod
     def of(cls, images: pa.Table, captions: pa.Table) -> "Examples":
         """Pictures without a caption are left out."""
-        images = images.filter(pc.field("image_id").isin(captions["image_id"]))
-        captions = captions.filter(pc.field("image_id").isin(images["image_id"]))
+        images = images.filter(among("image_id", captions["image_id"]))
+        captions = captions.filter(among("image_id", images["image_id"]))
         places = images.select(["image_id"]).append_column("place", pa.array(np.arange(len(images))))
         owners = lookup(places, captions["image_id"], on="image_id")["place"].to_numpy()
         starts = np.concatenate([[0], np.bincount(owners, minlength=len(images)).cumsum()])

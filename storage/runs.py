@@ -11,7 +11,7 @@ from . import shards
 from .errors import DataError
 from .folder import Folder
 from .keys import key_of
-from .snapshots import FORMAT, read_versioned
+from .snapshots import FORMAT, NewerError, read_versioned
 
 State = Literal["running", "finished", "failed"]
 UNSEALED = "?" * 32
@@ -130,6 +130,8 @@ class Run:
                 self.read_sealed(file)
             elif read := {"run.json": self.record, "words.json": self.words}.get(file):
                 read()
+        except NewerError:
+            raise
         except DataError:
             return False
         return True

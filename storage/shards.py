@@ -59,7 +59,13 @@ def _array(values: Any, kind: pa.DataType) -> pa.Array:
 
 def lookup(table: pa.Table, keys: Any, on: str = "key") -> pa.Table:
     """The table's row for each key, in the keys' order. A key that it lacks gives a row of nulls."""
+    keys = pa.array(keys, table[on].type) if isinstance(keys, list) else keys
     return table.take(pc.index_in(keys, table[on]))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def among(column: str, values: pa.ChunkedArray) -> pc.Expression:
+    """A filter. `isin` alone loses the type of an empty column, and fails."""
+    return pc.field(column).isin(values.combine_chunks())
 
 
 def vectors(column: pa.ChunkedArray) -> np.ndarray:

@@ -12,6 +12,10 @@ FORMAT = 1
 Record = TypeVar("Record")
 
 
+class NewerError(DataError):
+    """A later release wrote it, so it is not damaged."""
+
+
 @dataclass(frozen=True)
 class Table:
     kind: str  # its schema; the table's name differs only for a named feature set
@@ -57,7 +61,7 @@ def read_versioned(content: bytes, path: str, make: Callable[..., Record]) -> Re
     try:
         fields = json.loads(content)
         if (version := int(fields.pop("format"))) > FORMAT:
-            raise DataError(f"{path} has format {version}, and this capmill reads up to {FORMAT}. Upgrade capmill")
+            raise NewerError(f"{path} has format {version}, and this capmill reads up to {FORMAT}. Upgrade capmill")
         return make(**fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DataError(f"{path} is damaged. Restore it from a copy, or move it out of the store") from None

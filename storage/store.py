@@ -23,7 +23,7 @@ from .views import views_sql
 
 Result = TypeVar("Result")
 _MANIFEST = re.compile(r"(\d+)\.json")
-_OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql"}
+_OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql", "report.html"}
 _SECONDS_TO_WRITE = 3600
 
 

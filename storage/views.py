@@ -61,9 +61,9 @@ def views(snapshot: Snapshot, runs: Sequence[Run], prefix: str = "") -> dict[str
         quoted = (glob.escape(prefix + path).replace("'", "''") for path in paths)
         return "[" + ", ".join(f"'{path}'" for path in quoted) + "]"
 
-    def scan(kind: str, paths: Sequence[str]) -> str:
+    def scan(kind: str, paths: Sequence[str], options: str = "") -> str:
         if paths:
-            return f"read_parquet({listed(paths)}, hive_partitioning = false)"
+            return f"read_parquet({listed(paths)}, hive_partitioning = false{options})"
         return _empty({field.name: _sql_type(field.type) for field in SCHEMAS[kind]})
 
     tables = {kind: scan(kind, []) for kind in SCHEMAS}
@@ -79,7 +79,9 @@ def views(snapshot: Snapshot, runs: Sequence[Run], prefix: str = "") -> dict[str
     queries["curves"] = f"SELECT * FROM {scan('curves', curves)}"
     evaluations = [f"runs/{run.name}/evaluations/{name}" for run in runs for name in run.evaluations()]
     for kind in EVALUATION_TABLES:
-        queries[kind] = f"SELECT * FROM {scan(kind, [f'{folder}/{kind}.parquet' for folder in evaluations])}"
+        # Each evaluation has the columns of the release that made it.
+        found = scan(kind, [f"{folder}/{kind}.parquet" for folder in evaluations], ", union_by_name = true")
+        queries[kind] = f"SELECT * FROM {scan(kind, [])} UNION ALL BY NAME SELECT * FROM {found}"
     return queries
 
 

@@ -12,7 +12,7 @@ from ..storage import shards
 from ..storage.errors import DataError
 from ..storage.features import read_vectors
 from ..storage.keys import fingerprint
-from ..storage.shards import Shard, lookup, to_table, vectors
+from ..storage.shards import Shard, among, lookup, to_table, vectors
 from ..storage.snapshots import Table
 from ..storage.store import Store
 from .draft import Draft
@@ -143,7 +143,7 @@ def _train_captions(dataset: Dataset, keys: list[str]) -> tuple[np.ndarray, list
     """For each caption of these train pictures: its picture's place among them, and its own key."""
     place = {key: index for index, key in enumerate(keys)}
     train = dataset.images.filter((pc.field("split") == "train") & pc.field("key").isin(keys))
-    captions = dataset.captions.filter(pc.field("image_id").isin(train["image_id"]))
+    captions = dataset.captions.filter(among("image_id", train["image_id"]))
     owners = lookup(train, captions["image_id"], on="image_id")["key"].to_pylist()
     return np.array([place[key] for key in owners], int), captions["key"].to_pylist()
 

@@ -1,8 +1,7 @@
 """The guard against a source that is empty, half copied or cut short."""
 
-import pyarrow.compute as pc
-
 from ..storage.errors import DataError
+from ..storage.shards import among
 from .draft import Draft
 from .ingest import Dataset
 
@@ -15,7 +14,7 @@ def check_shrink(draft: Draft, dataset: Dataset, other_source: str | None) -> No
     gone = images - len(dataset.images)
     if not draft.damaged(["images"]):
         # A renamed picture keeps its key, and an edited one its id.
-        stays = pc.field("key").isin(dataset.images["key"]) | pc.field("image_id").isin(dataset.images["image_id"])
+        stays = among("key", dataset.images["key"]) | among("image_id", dataset.images["image_id"])
         gone = len(draft.store.read(draft.published["images"], ["key", "image_id"]).filter(~stays))
     for noun, lost, had in (("images", gone, images), ("captions", captions - len(dataset.captions), captions)):
         if lost > MAX_SHRINK * had:

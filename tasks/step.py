@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from ..storage.keys import fingerprint
 from .settings import from_dict, to_dict
@@ -123,6 +123,8 @@ def load_once(build: Callable[..., Any], *arguments: Any, **options: Any) -> Any
 
 
 def unload() -> None:
+    """Collecting takes half a second once torch is imported, so it is only for a model that holds a cycle."""
     if _latest:
-        _latest.clear()
-        gc.collect()
+        model = ref(_latest.pop())
+        if model() is not None:
+            gc.collect()
