@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from .errors import DataError
 
 PARTIAL = ".partial"
+_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 class UnreachableError(ConnectionError):
@@ -161,6 +162,10 @@ class Folder:
         except FileExistsError:
             raise
         except Exception as error:  # each object store's library has errors of its own
+            # s3fs makes a FileExistsError only of AWS's own wording of a failed condition.
+            answer = getattr(error.__cause__, "response", None) or {}
+            if options.get("mode") == "create" and answer.get("Error", {}).get("Code") in _CONDITION_FAILED:
+                raise FileExistsError(self.path(name)) from error
             raise UnreachableError(
                 f"{self.path(name)} cannot be reached: {error}. Check the credentials and the endpoint"
             ) from error

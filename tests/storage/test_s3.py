@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -97,14 +98,14 @@ def test_the_whole_life_of_a_store_with_its_source_on_s3_too(bucket, tmp_path, b
     assert capmill("query", sql, "--store", store, "--format", "json").json() == [{"n": 21, "state": "finished"}]
     assert capmill("status", "--store", store, "--verify", "--json").json()["damaged"] == {}
     collect(store, keep=1, runs=["run"])
-    assert not store.root.names("runs")
+    assert not (store.root / "runs").walk()
 
 
 def test_plain_duckdb_reads_views_sql_on_s3(bucket, tmp_path, build):
     build(Source(tmp_path / "source", 4), store := bucket / "plain", ["clean"])
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     connection.register_filesystem(bucket.filesystem)
-    connection.execute(f"SET file_search_path = '{store}'; {store.read('views.sql').decode()}")
+    connection.execute(re.sub("'(?=shards/|imports/|runs/)", f"'{store}/", store.read("views.sql").decode()))
     assert connection.sql("SELECT count(tokens) FROM captions").fetchall() == [(8,)]
 
 
