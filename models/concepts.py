@@ -7,17 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from bertopic import BERTopic
-from bertopic.cluster import BaseCluster
-from bertopic.dimensionality import BaseDimensionalityReduction
-from bertopic.representation._mmr import mmr
-from bertopic.vectorizers import ClassTfidfTransformer
 from hdbscan import HDBSCAN
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
-from umap.umap_ import UMAP
 
 from .concept_vectors import fit_matrix
+
+# Importing UMAP resets the thread count of the OpenMP that Numba shares with torch, and BERTopic imports it.
+_threads = torch.get_num_threads()
+try:
+    from bertopic import BERTopic
+    from bertopic.cluster import BaseCluster
+    from bertopic.dimensionality import BaseDimensionalityReduction
+    from bertopic.representation._mmr import mmr
+    from bertopic.vectorizers import ClassTfidfTransformer
+    from umap.umap_ import UMAP
+finally:
+    torch.set_num_threads(_threads)
 
 NEIGHBOURS, DIMENSIONS, DIVERSITY = 15, 5, 0.3
 EXEMPLARS, KEYWORDS = 9, 10

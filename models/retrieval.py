@@ -9,7 +9,7 @@ NEIGHBOURS, WORDS = 48, 24
 _BLOCK = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CaptionIndex:
     embeddings: np.ndarray  # (captions, width) float16
     words: np.ndarray  # (captions, longest) word ids, padded with 0

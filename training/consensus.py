@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from ..models.captioners.search import Hypothesis, Member, beam_search, sample
 from ..models.captioners.settings import DecodeSettings
 from ..models.captioners.vocabulary import END
 from ..models.errors import ModelError
+from ..models.retrieval import CaptionIndex
 from .inputs import InputLoader
 
 # Standing in for an image's references: the train captions nearest to it, and the model's own samples.
@@ -23,8 +25,7 @@ class Consensus:
             raise ModelError("decode.consensus needs retrieved captions, which only a fusion run has. Set it to 0")
         self.index, self.neighbours = loader.index, loader.neighbours
         self.settings = replace(settings, beam=settings.consensus)
-        pictures = np.split(np.arange(len(self.index.owners)), np.flatnonzero(np.diff(self.index.owners)) + 1)
-        self.cider = Cider([self.index.captions(places) for places in pictures])
+        self.cider = _fitted(self.index)
         random = torch.Generator().manual_seed(settings.seed)
         self.chances = torch.rand(settings.max_words + 1, SAMPLES, generator=random)
 
@@ -37,3 +38,9 @@ class Consensus:
         scores = self.cider.score_against(beams, [a + b for a, b in zip(drawn, retrieved, strict=True)])
         ranked = (map(Hypothesis, found, values.tolist()) for found, values in zip(beams, scores, strict=True))
         return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in ranked]
+
+
+@lru_cache(maxsize=1)
+def _fitted(index: CaptionIndex) -> Cider:
+    pictures = np.split(np.arange(len(index.owners)), np.flatnonzero(np.diff(index.owners)) + 1)
+    return Cider([index.captions(places) for places in pictures])

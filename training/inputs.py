@@ -56,13 +56,14 @@ class InputLoader:
         return np.argsort(self.groups, kind="stable")
 
     def shuffled(self, random: np.random.Generator) -> np.ndarray:
-        """Row groups in random order, and the pictures of each window of them in random order too.
+        """Row groups are dealt out into windows, and the pictures of each window are shuffled together.
 
-        Shards are sorted by content hash, so even one row group is a fair sample of the build that wrote it.
+        Dealing goes round by round along the files, so that every window gets its share of every build's shards.
         """
         groups, member_of = np.unique(self.groups, return_inverse=True)
         windows = -(-self.count // WINDOW_IMAGES)
-        return np.lexsort((random.random(self.count), (random.permutation(len(groups)) % windows)[member_of]))
+        rounds = random.permuted(np.tile(np.arange(windows), (len(groups) // windows + 2, 1)), axis=1)
+        return np.lexsort((random.random(self.count), rounds.ravel()[random.integers(windows) :][member_of]))
 
     def stream(self, batches: Sequence[np.ndarray], device: torch.device) -> Iterator[Inputs]:
         """Reads ahead on another thread."""

@@ -21,7 +21,7 @@ class ConceptLstm(Captioner):
         self.embed = nn.Embedding(words, width)
         self.lstm = nn.LSTMCell(width, width)
         self.merge = nn.Sequential(
-            nn.Linear(2 * width, settings.feed_forward), nn.ReLU(), Dropout(settings.dropout),
+            nn.Linear(3 * width, settings.feed_forward), nn.ReLU(), Dropout(settings.dropout),
             nn.Linear(settings.feed_forward, width), nn.LayerNorm(width),
         )  # fmt: skip
         self.norm, self.dropout = nn.LayerNorm(width), Dropout(settings.dropout)
@@ -29,17 +29,19 @@ class ConceptLstm(Captioner):
     def encode(self, inputs: Inputs) -> list[Memory]:
         concepts = inputs["concepts"]
         start = self.start(concepts.states.to(self.start.weight.dtype))
-        return [concepts._replace(states=start), self.visual(inputs)]
+        pooled = {name: Memory(_mean(inputs[name]), concepts.images) for name in self.visual.projections}
+        return [concepts._replace(states=start), self.visual(pooled)]
 
     def decode(self, memories: list[Memory], context: Context) -> States:
         start, visual = memories
         hidden, cell, image = context.once(self, lambda: (*start.states.chunk(2, dim=-1), _mean(visual)))
         states = self.norm(context.recur(self.lstm, self.dropout(self.embed(context.words)), (hidden, cell)))
         beside = context.spread(image)
-        return States(self.dropout(self.merge(torch.cat([self.dropout(states), beside], dim=-1))))
+        return States(self.dropout(self.merge(torch.cat([states, beside, states * beside], dim=-1))))
 
 
 def _mean(memory: Memory) -> Tensor:
     """The model has no attention, so it sees regions or a grid as their mean."""
-    grouped = memory.grouped(memory.states)
-    return grouped.mean(1) if memory.present is None else grouped.sum(1) / memory.present.sum(1, keepdim=True)
+    grouped = memory.grouped(memory.states).float()
+    counts = grouped.shape[1] if memory.present is None else memory.present.sum(1, keepdim=True)
+    return (grouped.sum(1) / counts).to(memory.states.dtype)

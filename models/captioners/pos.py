@@ -35,6 +35,10 @@ class SingleAttentionLayer(nn.Module):
         self.own, self.visual = MaskedSelfAttention(settings), CrossAttention(settings)
         self.guided, self.add_norm = Attention(settings), AddNorm(settings)
         self.feed_forward = FeedForward(settings)
+        # Equation 8 adds back the tag states alone, so this attention is the image's only way through the layer.
+        # From small random weights it takes epochs to open, so it starts by passing its values on unchanged.
+        nn.init.eye_(self.guided.pairs.weight[settings.width :])
+        nn.init.eye_(self.guided.merge.weight)
 
     def forward(self, x: Tensor, syntax: Tensor, visual: Memory, context: Context) -> Tensor:
         fused = self.visual(self.own(x, context), visual, context, "attention")

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -71,3 +75,15 @@ def test_retrieval_never_returns_a_pictures_own_captions():
     for picture, found in enumerate(index.common_words(index.nearest(embeddings, np.arange(8)))):
         assert {int(word) for word, share in found if share} - {1} == set(range(3, 11)) - {3 + picture}
     assert index.nearest(embeddings, np.full(8, -1))[:, 0].tolist() == list(range(8))
+
+
+def test_fitting_leaves_torchs_thread_count_alone():
+    code = """
+import torch
+torch.set_num_threads(5)
+assert torch.get_num_threads() == 5
+from tests.models.test_concepts import blobs, fit_concepts
+fit_concepts(*blobs(40)[:2])
+assert torch.get_num_threads() == 5
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

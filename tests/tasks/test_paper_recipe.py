@@ -19,7 +19,7 @@ def photographs(tmp_path):
     for number, picture in enumerate(pictures):
         picture.save(folder / f"{number}.jpg")
     images = [{"id": number, "file_name": f"{number}.jpg"} for number in range(8)]
-    said = ["The man waves.", "A dog runs on the waves."]
+    said = ["The man waves two.", "A dog runs on the waves."]
     annotations = [{"image_id": number, "caption": said[number // 4]} for number in range(8)]
     (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
     return folder
@@ -28,7 +28,7 @@ def photographs(tmp_path):
 def test_stanza_tags_each_distinct_caption_once(photographs, stanza_folder, build, rows, tmp_path):  # noqa: F811
     settings = {"tag.tagger": "stanza", "tag.folder": str(stanza_folder)}
     assert build(photographs, tmp_path / "store", ["tag"], settings).work[1].computed == 2
-    expected = [(["DET", "NOUN", "VERB"],), (["DET", "NOUN", "VERB", "ADP", "DET", "NOUN"],)]
+    expected = [(["DET", "NOUN", "VERB", "NUM"],), (["DET", "NOUN", "VERB", "ADP", "DET", "NOUN"],)]
     assert rows(tmp_path / "store", "SELECT DISTINCT tags FROM captions ORDER BY len(tags)") == expected
     assert not build(None, tmp_path / "store").published
     with pytest.raises(ModelError, match="'de' could not be loaded"):
@@ -43,7 +43,7 @@ def test_a_whole_paper_build(photographs, stanza_folder, capmill, train, rows, t
     capmill("build", photographs, "--store", store := tmp_path / "store", "--recipe", "paper", *options)
     sql = """SELECT count(*), min(len(boxes)), max(len(labels)), min(len(tags)) FROM regions JOIN clip USING (image_id)
              JOIN image_concepts USING (image_id) JOIN captions USING (image_id)"""
-    assert rows(store, sql) == [(8, 36, 36, 3)]
+    assert rows(store, sql) == [(8, 36, 36, 4)]
     train(store, "pos-dat", "run", {"model.sees": "regions"})
     stored, recomputed = (Captioner("run", store, recompute=again)(photographs) for again in (False, True))
     assert [found.caption for found in stored] == [found.caption for found in recomputed]

@@ -17,7 +17,7 @@ from capmill.training.optimizer import Optimizer, learning_rate
 from capmill.training.processes import Processes
 from capmill.training.settings import PhaseSettings
 
-BOTH_PHASES = {"xe.epochs": 3, "scst.epochs": 2, "average_steps": 4, "checkpoint_minutes": 0}
+BOTH_PHASES = {"xe.epochs": 3, "scst.epochs": 2, "scst.batch": 12, "average_steps": 4, "checkpoint_minutes": 0}
 TRAIN = """
 import json, os, sys
 from capmill.storage.store import Store
