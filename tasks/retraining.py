@@ -5,8 +5,8 @@ from ..storage.runs import Run, RunRecord
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store
 from .concepts import MODEL
+from .intent import TrainRequest, intend
 from .runs import split_compute
-from .train import TrainRequest, intend
 
 
 def run_to_keep(request: TrainRequest, min_change: float) -> Run:
