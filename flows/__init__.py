@@ -13,4 +13,5 @@ QUIET_ENVIRONMENT = {
 for _name, _value in QUIET_ENVIRONMENT.items():
     os.environ.setdefault(_name, _value)
 os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "capmill")
+os.environ.setdefault("PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW", "ignore")
 logging.getLogger("capmill").setLevel(logging.INFO)

@@ -96,9 +96,10 @@ def test_the_server_answers_only_its_own_origin(project):
         assert client.get("/api/health", headers={"Host": "other.invalid"}).status_code == 400
         assert "CSRF" in client.post("/api/flows/filter").text
     events = {"uri": f"ws://127.0.0.1:{project.port}/api/events/in", "proxy": None, "open_timeout": 300}
-    connect(**events, subprotocols=["prefect"], origin=project.url).close()
-    with pytest.raises(InvalidStatus):
-        connect(**events, subprotocols=["prefect"], origin="http://other.invalid")
+    with connect(**events, subprotocols=["prefect"], origin=project.url) as own:
+        assert own.response.status_code == 101
+    with pytest.raises(InvalidStatus), connect(**events, subprotocols=["prefect"], origin="http://other.invalid"):
+        pass
 
 
 def test_after_a_kill_the_schedule_fires_and_picks_up_a_new_file(project, start, wait_for, rows):
