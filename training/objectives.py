@@ -12,9 +12,11 @@ from ..models.captioners.base import Captioner
 from ..models.captioners.context import Teaching
 from ..models.captioners.encoders import Inputs
 from ..models.captioners.losses import cross_entropy
-from ..models.captioners.search import sample
+from ..models.captioners.search import forbid, sample
 from .data import Targets
 from .settings import CrossEntropySettings, SelfCriticalSettings
+
+_NEVER = -1e4  # finite, because spare rows multiply their loss by zero
 
 
 class Batch(NamedTuple):
@@ -70,6 +72,10 @@ def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, ma
         context = Teaching(captions, np.repeat(np.arange(len(drawn)), count).tolist(), device)
         weights = torch.from_numpy(advantages.ravel() / (count * len(batch.whole))).to(device, torch.float32)
         logits = model.classify(model.decode(memories, context).words) / settings.temperature
+        # Were the unknown word left in, the model could lower a bad sample's probability by favouring that word,
+        # which changes nothing that it says, and the true reward would fall.
+        with torch.no_grad():
+            forbid(logits, context.positions, _NEVER)
         loss = cross_entropy(logits, context.padded(context.targets), context.padded(weights[context.caption]))
         return loss, {"reward": float(rewards[:, greedy:].mean(1).sum()) / len(batch.whole)}
 

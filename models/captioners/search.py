@@ -21,6 +21,13 @@ class Hypothesis(NamedTuple):
     score: float
 
 
+def forbid(scores: Tensor, positions: Tensor, score: float = -math.inf) -> Tensor:
+    """Rules out, in place, what no caption may hold: the special words, and an end before the first word."""
+    scores[:, START] = scores[:, UNKNOWN] = score
+    scores[:, END].masked_fill_(positions == 0, score)
+    return scores
+
+
 class _Stepper:
     """Gives the log-probabilities of each beam's next word. An ensemble averages its members' probabilities."""
 
@@ -36,10 +43,7 @@ class _Stepper:
             for model, memories, context in zip(self.models, self.memories, self.contexts, strict=True)
         ]
         scores = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
-        scores[:, START] = scores[:, UNKNOWN] = -math.inf
-        if self.contexts[0].step == 0:
-            scores[:, END] = -math.inf
-        return scores
+        return forbid(scores, self.contexts[0].positions)
 
     def advance(self, words: Tensor, parents: Tensor, done: Tensor) -> Tensor:
         """Returns the images that stay. Dropping those that are done copies the cache, so it waits for a few."""

@@ -173,3 +173,15 @@ def test_the_optimizer_equals_pytorchs_adamw_with_clipping():
 def test_a_run_resumes_on_the_other_device(store, train, tiny, devices):
     assert in_a_process(store, "run", tiny | BOTH_PHASES | {"compute.device": devices[0]}, ["xe", 11]).returncode
     assert train(store, "pos-dat", "run", BOTH_PHASES | {"compute.device": devices[1]}).state == "finished"
+
+
+def test_the_self_critical_gradient_leaves_alone_what_cannot_be_sampled():
+    from capmill.training.data import Targets
+    from capmill.training.settings import SelfCriticalSettings
+    from tests.models.test_captioners import END, START, UNKNOWN, batch, make
+
+    model, images = make("transformer", words=8), np.arange(3)
+    targets = Targets(np.array([3, 4, END, 5, 6, END, 7, END]), None, np.array([0, 3, 6, 8]), np.arange(4))
+    objective = objectives.self_critical_objective(targets, SelfCriticalSettings(), 4)
+    objective(model, objectives.Batch(batch(images.tolist(), 8), images, images))[0].backward()
+    assert model.classify.bias.grad[3:].all() and not model.classify.bias.grad[[START, UNKNOWN]].any()
