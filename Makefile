@@ -1,5 +1,5 @@
 PYTHON ?= python3
-CONDA ?= $(firstword $(shell command -v micromamba mamba conda; command -v mamba; command -v conda) conda)
+CONDA_TOOL ?= $(shell command -v micromamba || command -v mamba || echo conda)
 BIN := .venv/bin
 
 .PHONY: install install-paper demo serve test test-paper lint bench lock
@@ -18,7 +18,7 @@ install-paper: .conda/installed
 
 .conda/installed: pyproject.toml environment.yml
 	rm -rf .conda
-	$(CONDA) env create --yes --quiet --prefix ./.conda --file environment.yml
+	$(CONDA_TOOL) env create --yes --quiet --prefix ./.conda --file environment.yml
 	.conda/bin/python -m pip install --quiet --editable '.[paper]' pytest hypothesis
 	touch $@
 
