@@ -85,15 +85,6 @@ class Cider:
         batch = Batch(_sentences(candidates), local, self._references.select(references), groups)
         return cider_d(batch, find_overlaps(batch), self._frequencies)
 
-    def score_against(
-        self, candidates: Sequence[Sequence[Sequence[int]]], references: Sequence[Sequence[Sequence[int]]]
-    ) -> list[np.ndarray]:
-        """Scores each image's candidates against other references, with the fitted document frequencies."""
-        counts = [len(group) for group in candidates]
-        ours, theirs = (_sentences(list(chain.from_iterable(groups))) for groups in (candidates, references))
-        batch = Batch(ours, np.repeat(np.arange(len(counts)), counts), theirs, Runs.of(references))
-        return np.split(cider_d(batch, find_overlaps(batch), self._frequencies), np.cumsum(counts)[:-1])
-
 
 def _sentences(ids: Sequence[Sequence[int]]) -> Sentences:
     sentences = Sentences.of(ids)

@@ -98,6 +98,11 @@ class Clip:
             x = projection(x) if isinstance(projection, nn.Linear) else x @ projection
         return _unit(x)
 
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        """How many tokens `embed_texts` needs for each text."""
+        tokens = torch.as_tensor(self.tokenizer(list(texts)))
+        return (tokens.argmax(-1) + 1).tolist() if self.causal else [tokens.shape[1]] * len(texts)
+
     def _square(self, image: Image, squash: bool) -> Tensor:
         size, mode = self.preprocess["size"], self.preprocess["interpolation"]
         side = size if isinstance(size, int) else size[0]

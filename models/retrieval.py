@@ -9,7 +9,7 @@ NEIGHBOURS, WORDS = 48, 24
 _BLOCK = 512
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CaptionIndex:
     embeddings: np.ndarray  # (captions, width) float16
     words: np.ndarray  # (captions, longest) word ids, padded with 0
@@ -25,9 +25,6 @@ class CaptionIndex:
             best, places = cosines.topk(min(count, len(captions)))
             found.append(places.masked_fill(best.isinf(), -1).numpy())
         return np.concatenate(found)
-
-    def captions(self, places: np.ndarray) -> list[list[int]]:
-        return [[word for word in row if word] for row in self.words[places[places >= 0]].tolist()]
 
     def common_words(self, neighbours: np.ndarray) -> np.ndarray:
         """(images, WORDS, 2): the words most typical of the nearest captions, and the share of them that has each."""

@@ -52,8 +52,8 @@ class Evaluation:
         details = self.details
         way = f"temperature {details['temperature']:g}" if details["temperature"] else f"beam {details['beam']}"
         penalty = f", length penalty {details['length_penalty']:g}" if details["length_penalty"] else ""
-        consensus = f", consensus {details['consensus']:g}" if details.get("consensus") else ""
-        return f"{details['checkpoint']}, {way}{penalty}{consensus}, {details['max_words']} words"
+        rerank = f", CLIP reranking of {details['rerank']:g}" if details.get("rerank") else ""
+        return f"{details['checkpoint']}, {way}{penalty}{rerank}, {details['max_words']} words"
 
 
 class ConceptScores(NamedTuple):

@@ -22,6 +22,7 @@ from ..storage.store import Store
 from .clip import ClipImages
 from .jobs import Job, in_batches, run_job
 from .regions import Regions
+from .rerank import Reranker
 from .runs import decoding_settings, ensemble, home_of, tables_made_by
 from .transfer import IMPORTED
 
@@ -68,6 +69,7 @@ class Captioner:
         self.members = ensemble(os.fspath(run), None if store is None else Store.at(store))
         self.decode, self.compute = decoding_settings(self.members[0], settings or {})
         self.models = [member.model(self.compute.hardware(), checkpoint) for member in self.members]
+        self.rerank = Reranker(self.members[0], self.compute) if self.decode.rerank else None
         self.recompute = recompute
         self.extractors: dict[Any, Any] = {}
 
@@ -150,7 +152,7 @@ class Captioner:
         from ..training.predict import predict
 
         loaders = [member.loader(*source) for member, source in zip(self.members, sources, strict=True)]
-        found = predict(list(zip(self.models, loaders, strict=True)), self.decode, explain=True)
+        found = predict(list(zip(self.models, loaders, strict=True)), self.decode, rerank=self.rerank, explain=True)
         store, tables, images = sources[0]
         keys, sees = images["key"].to_pylist(), self.members[0].settings.model.sees
 

@@ -1,7 +1,9 @@
 """CLIP embeddings of pictures and of captions."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -39,9 +41,13 @@ class _ClipStep(Step[ClipSettings]):
 
     def embed_texts(self, texts: list[str], compute: ComputeSettings) -> np.ndarray:
         """Any texts, such as generated captions or a search, in this step's space."""
-        distinct = sorted(set(texts), key=lambda text: (len(text), text))
-        embeddings = np.concatenate([self.clip(compute).embed_texts(batch) for batch in in_batches(distinct, 128)])
-        places = {text: place for place, text in enumerate(distinct)}
+        clip, by_length = self.clip(compute), defaultdict(list)
+        # With no padding, a text's embedding does not depend on the others.
+        for text, length in zip(distinct := sorted(set(texts)), clip.lengths(distinct), strict=True):
+            by_length[length].append(text)
+        batches = [batch for group in by_length.values() for batch in in_batches(group, 128)]
+        embeddings = np.concatenate([clip.embed_texts(batch) for batch in batches])
+        places = {text: place for place, text in enumerate(chain.from_iterable(batches))}
         return embeddings[[places[text] for text in texts]]
 
 

@@ -18,6 +18,7 @@ from ..storage.shards import among, to_table
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store, now
 from .clip import ClipImages
+from .rerank import Reranker
 from .runs import StoredRun, coco_caveat, decoding_settings, ensemble, home_of
 from .settings import to_dict
 from .step import ComputeSettings, Report, no_report
@@ -66,7 +67,8 @@ def evaluate(request: EvaluateRequest, report: Report = no_report) -> Evaluation
         report("captions", done := done + count, len(examples))
 
     models = [(m.model(hardware, request.checkpoint), m.loader_in(store, snapshot, examples.images)) for m in members]
-    found = predict(models, decode, advance=advance)
+    rerank = Reranker(first, compute) if decode.rerank else None
+    found = predict(models, decode, rerank=rerank, advance=advance)
     best = [found[place].candidates[0].words for place in range(len(examples))]
     captions = [sentence(words, first.words) for words in best]
     scored = metrics.score(captions, examples.references(), request.metrics)
@@ -75,6 +77,7 @@ def evaluate(request: EvaluateRequest, report: Report = no_report) -> Evaluation
     per_image = {column: scored.per_image[key] for key, column in _COLUMNS.items() if key in scored.per_image}
     if (similarity := _clip_scores(store, snapshot, examples, captions, compute)) is not None:
         per_image["clip_score"], scores["CLIPScore"] = similarity, float(similarity.mean())
+    caveats += ["CLIP reranked these captions, which flatters their CLIPScore."] if rerank else []
     details = {
         "checkpoint": ",".join(m.run.checkpoint(request.checkpoint).removesuffix(".safetensors") for m in members),
         "other_store": None if own else str(store),

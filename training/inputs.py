@@ -40,15 +40,14 @@ class InputLoader:
             if name in reads
         }
         self.vectors: dict[str, np.ndarray] = {}
-        if {"embedding", "concepts", "retrieved"} & set(reads):
+        if "clip" in tables:
             self.vectors["embedding"] = read_vectors(store, tables["clip"], "embedding", keys)
         if concept_matrix is not None:
             blocks = np.array_split(self.vectors["embedding"], 1 + len(keys) // 8192)
             self.vectors["concepts"] = np.concatenate([concept_vectors(block, concept_matrix) for block in blocks])
-        self.index = index
         if index is not None:
-            self.neighbours = index.nearest(self.vectors["embedding"], owner_numbers(keys))
-            self.vectors["retrieved"] = index.common_words(self.neighbours)
+            neighbours = index.nearest(self.vectors["embedding"], owner_numbers(keys))
+            self.vectors["retrieved"] = index.common_words(neighbours)
         self.groups = next(iter(self.readers.values())).groups if self.readers else np.arange(len(keys))
 
     def in_order(self) -> np.ndarray:

@@ -126,10 +126,10 @@ class Trainer:
         progress, processes, sums = self.progress, self.processes, Counter[str]()
         with self.optimizer.averaged() as weights:
             mine = slice(processes.rank, None, processes.count)
-            found, plain = {}, replace(self.settings.decode, consensus=0)
+            found = {}
             for share, figures in processes.gather(
                 (
-                    predict([(self.model, self.data.validation)], plain, only=mine),
+                    predict([(self.model, self.data.validation)], self.settings.decode, only=mine),
                     progress.sums,
                 )
             ):

@@ -1,6 +1,7 @@
 """Captions for many pictures, from one model or an ensemble."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from ..models.captioners.base import Captioner
 from ..models.captioners.context import Memory, Teaching
 from ..models.captioners.search import Hypothesis, beam_search, sample
 from ..models.captioners.settings import DecodeSettings
-from .consensus import Consensus
 from .inputs import InputLoader
 
+# Orders the beams anew, given their images' embeddings.
+Rerank = Callable[[np.ndarray, list[list[Hypothesis]]], list[list[Hypothesis]]]
 # Beams in a batch.
 _CPU_BEAMS, _GPU_BEAMS = 384, 4096
 
@@ -35,6 +37,7 @@ def predict(
     members: Sequence[tuple[Captioner, InputLoader]],
     settings: DecodeSettings,
     *,
+    rerank: Rerank | None = None,
     only: slice = slice(None),
     explain: bool = False,
     advance: Callable[[int], None] = lambda count: None,
@@ -42,8 +45,8 @@ def predict(
     """By each picture's place in the loaders. `only` picks among the batches."""
     model, first = members[0]
     device = model.classify.weight.device
-    size = max(1, (_CPU_BEAMS if device.type == "cpu" else _GPU_BEAMS) // max(3, settings.consensus or settings.beam))
-    consensus = Consensus(first, settings) if settings.consensus and not settings.temperature else None
+    settings = replace(settings, beam=settings.rerank) if rerank else settings
+    size = max(1, (_CPU_BEAMS if device.type == "cpu" else _GPU_BEAMS) // max(3, settings.beam))
     batches = np.split(first.in_order(), range(size, first.count, size))[only]
     found: dict[int, Prediction] = {}
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -54,8 +57,8 @@ def predict(
             if settings.temperature:
                 drawn = sample(encoded, 1, settings.max_words, settings.temperature)
                 candidates = [[Hypothesis(words, 0.0)] for (words,) in drawn]
-            elif consensus:
-                candidates = consensus.search(encoded, batch)
+            elif rerank:
+                candidates = rerank(first.vectors["embedding"][batch], beam_search(encoded, settings))
             else:
                 candidates = beam_search(encoded, settings)
             traces = _traces(*encoded[0], [best.words for best, *_ in candidates]) if explain else [None] * len(batch)

@@ -99,13 +99,8 @@ def sample(
     max_words: int,
     temperature: float = 1.0,
     greedy_first: bool = False,
-    chances: Tensor | None = None,
 ) -> list[list[list[int]]]:
-    """`count` captions for each image. With `greedy_first`, the first always takes the likeliest word.
-
-    `chances`, (max_words + 1, count) uniform numbers, are used for every image in place of fresh ones. An image's
-    samples then do not depend on its place in the batch.
-    """
+    """`count` captions for each image. With `greedy_first`, the first always takes the likeliest word."""
     stepper = _Stepper(members, count, max_words)
     images = torch.arange(stepper.images, device=stepper.device)
     drawn = images.new_full((len(images), count, max_words + 1), START)
@@ -114,8 +109,7 @@ def sample(
         scores = stepper.log_probabilities()
         running = (scores / temperature).softmax(-1).cumsum(-1)
         # One draw a word, where `multinomial` makes one for every word of the vocabulary.
-        uniform = torch.rand(len(running)) if chances is None else chances[step].repeat(len(images))
-        draws = uniform.to(running.device)[:, None] * running[:, -1:]
+        draws = torch.rand(len(running), 1, device=running.device) * running[:, -1:]
         words = torch.searchsorted(running, draws, right=True).clamp(max=running.shape[1] - 1).view(-1, count)
         if greedy_first:
             words[:, 0] = scores[::count].argmax(-1)

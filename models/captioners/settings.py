@@ -35,12 +35,12 @@ class DecodeSettings:
     beam: int = 3  # 1 is greedy
     length_penalty: float = 0.0  # a caption's log-probability is divided by its length to this power
     temperature: float = 0.0  # above 0, one caption is sampled instead
-    consensus: int = 0  # fusion: picks from a beam this wide the caption that its samples and its neighbours agree on
+    rerank: int = 0  # above 0, CLIP reranks a beam this wide; validation never does
     max_words: int = 20
     seed: int = 0  # for sampling
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= 256 and 1 <= self.max_words <= 256 and self.temperature >= 0):
             raise ValueError("beam and max_words must be from 1 to 256, and temperature 0 or more")
-        if not 0 <= self.consensus <= 256:
-            raise ValueError("consensus must be from 0, which is off, to 256")
+        if not 0 <= self.rerank <= 256:
+            raise ValueError("rerank must be from 0, which is off, to 256")

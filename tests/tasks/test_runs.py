@@ -171,3 +171,17 @@ def test_the_paper_preset_has_each_papers_figures():
     )
     assert (meta.model.layers, meta.model.heads, meta.xe.rate, meta.xe.epochs, meta.scst.epochs) == (3, 8, 2e-5, 20, 0)
     assert (coco.vocabulary.min_count, meta.vocabulary.min_count, coco.decode.beam, meta.decode.beam) == (6, 5, 3, 2)
+
+
+def test_reranking_prefers_what_clip_prefers_and_caption_agrees(copy, scenes):
+    wide = {"decode.beam": 8, "decode.length_penalty": 1}
+    plain, reranked = (
+        evaluate(EvaluateRequest("meta", Store.at(copy), changes=wide | {"decode.rerank": width})) for width in (0, 8)
+    )
+    assert reranked.scores["CLIPScore"] > plain.scores["CLIPScore"] and "flatters" in reranked.caveats[-1]
+    captioner = Captioner("meta", copy, settings=wide | {"decode.rerank": 8})
+    assert [
+        captioner(scenes / f"images/scene_{int(n):04}.jpg")[0].caption for n in reranked.image_ids
+    ] == reranked.captions
+    with pytest.raises(DataError, match="needs CLIP's features"):
+        Captioner("dat", copy, settings={"decode.rerank": 8})
