@@ -10,12 +10,11 @@ from zoneinfo import available_timezones
 
 from prefect.schedules import Cron, Interval, Schedule
 
-from ..models.captioners import CAPTIONERS
 from ..storage.errors import DataError
 from ..storage.folder import Folder
+from ..tasks.intent import check_names
 from ..tasks.runs import split_compute
 from ..tasks.settings import flatten, override, to_dict
-from ..training.presets import PRESETS
 from ..training.settings import CrossEntropySettings, SelfCriticalSettings, TrainSettings
 from .recipes import RECIPES, named_recipe, read_toml
 
@@ -98,9 +97,7 @@ def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
         TrainSettings(xe=CrossEntropySettings(epochs=1), scst=SelfCriticalSettings(epochs=1)),
         split_compute(train)[0],
     )
-    for kind, names, known in (("model", dataset.models, CAPTIONERS), ("preset", [dataset.preset], PRESETS)):
-        if unknown := set(names) - set(known):
-            raise DataError(f"there is no {kind} {unknown.pop()!r}. Use one of: {', '.join(known)}")
+    check_names(dataset.models, dataset.preset)
     source = located(dataset.source or f"data/{name}")
     schedule = dataset.schedule or (NIGHTLY if Folder(source).exists() else "off")
     dataset = replace(

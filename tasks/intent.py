@@ -1,6 +1,6 @@
 """What run a request means: its settings, its data, its features and its name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,11 +40,15 @@ class Intent:
     parent: StoredRun | None
 
 
+def check_names(models: Sequence[str], preset: str) -> None:
+    for kind, names, known in (("model", models, CAPTIONERS), ("preset", [preset], PRESETS)):
+        if unknown := set(names) - set(known):
+            raise DataError(f"There is no {kind} {unknown.pop()!r}. Use one of: {', '.join(known)}")
+
+
 def intend(request: TrainRequest) -> Intent:
     """A run that has the name already is read against its own snapshot, so that it can be resumed."""
-    for kind, name, known in (("model", request.model, CAPTIONERS), ("preset", request.preset, PRESETS)):
-        if name not in known:
-            raise DataError(f"There is no {kind} {name!r}. Use one of: {', '.join(known)}")
+    check_names([request.model], request.preset)
     store = request.store
     existing = store.place_for_run(request.name) if request.name else None
     resumed = existing is not None and existing.exists() and existing.record().state != "finished"

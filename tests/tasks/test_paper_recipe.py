@@ -31,8 +31,8 @@ def test_stanza_tags_each_distinct_caption_once(photographs, stanza_folder, buil
     expected = [(["DET", "NOUN", "VERB", "NUM"],), (["DET", "NOUN", "VERB", "ADP", "DET", "NOUN"],)]
     assert rows(tmp_path / "store", "SELECT DISTINCT tags FROM captions ORDER BY len(tags)") == expected
     assert not build(None, tmp_path / "store").published
-    with pytest.raises(ModelError, match="'de' could not be loaded"):
-        build(None, tmp_path / "store", settings={"source.language": "de"})
+    with pytest.raises(ModelError, match="'fr' could not be loaded"):
+        build(None, tmp_path / "store", settings={"source.language": "fr"})
 
 
 @pytest.mark.detectron2
