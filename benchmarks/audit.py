@@ -1,6 +1,6 @@
 """Plants faults in a copy of Flickr8k, and counts what `capmill audit` finds and what else it reports.
 
-python benchmarks/audit.py FLICKR8K_STORE [--seed 1] [--set min_fit=0.21]
+python -m benchmarks.audit FLICKR8K_STORE [--seed 1] [--set min_fit=0.21]
 """
 
 import argparse
@@ -13,13 +13,14 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from harness import data, table, timed
 from PIL import Image
 
 from capmill.cli.options import pairs
 from capmill.storage.store import Store
 from capmill.tasks.audit import AuditSettings, audit
 from capmill.tasks.settings import override
+
+from .harness import data, table, timed
 
 COPIES, SWAPS = 50, 100
 PICTURES, CAPTIONS, TRAIN, DEV = (

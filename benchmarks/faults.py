@@ -19,7 +19,6 @@ from typing import Any
 
 import duckdb
 import psutil
-from harness import table
 
 from capmill.flows.process import private_process
 from capmill.flows.recipes import make_request
@@ -29,6 +28,8 @@ from capmill.storage.store import Store
 from capmill.tasks.build import Build
 from capmill.tasks.jobs import run_job
 from capmill.tasks.scenes import write_scenes
+
+from .harness import table
 
 SETTINGS = {"regions.size": 64, "compute.shard_rows": 6}
 VIEWS = ("images", "captions", "vocabulary", "rejects", "regions", "clip", "caption_clip", "concepts", "image_concepts")

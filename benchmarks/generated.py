@@ -6,13 +6,14 @@ import random
 from pathlib import Path
 
 import numpy as np
-from harness import data
 from PIL import Image
 
 from capmill.storage.shards import to_table, write_shard
 from capmill.storage.store import Store
 from capmill.tasks.jobs import in_batches
 from capmill.tasks.recipe import Recipe
+
+from .harness import data
 
 WIDTH, GRID = 512, (49, 768)
 _THEMES, _LATENT = 150, 24

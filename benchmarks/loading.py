@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
-from generated import grids
-from harness import table
 
 from capmill.storage import shards
 from capmill.storage.snapshots import Table
 from capmill.storage.store import Store
 from capmill.training.inputs import InputLoader
+
+from .generated import grids
+from .harness import table
 
 BATCH, IMAGES, SHARD_ROWS, NPZ_FILES = 50, 8192, 512, 1000
 

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from generated import CAPTIONS_EACH, WIDTH, embeddings, grids
-from harness import coco_photographs, data, table, timed
 from playwright.sync_api import sync_playwright
 
 from capmill import metrics
@@ -27,6 +25,9 @@ from capmill.storage.store import Store
 from capmill.tasks.captions import vocabulary
 from capmill.tasks.clip import ClipCaptions, ClipImages, ClipSettings
 from capmill.tasks.regions import Regions
+
+from .generated import CAPTIONS_EACH, WIDTH, embeddings, grids
+from .harness import coco_photographs, data, table, timed
 
 COCO, HELD_OUT, CONCEPTS, RUNS = 123_287, 5000, 81, 3
 WITH_FILES = 600  # the first images, which are all that the page picks

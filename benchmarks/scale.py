@@ -16,15 +16,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import generated
 import pyarrow.compute as pc
-from harness import table
 
 from capmill.flows.recipes import make_request
 from capmill.storage.features import read_vectors
 from capmill.storage.store import Store
 from capmill.tasks.build import Build
 from capmill.tasks.jobs import run_job
+
+from . import generated
+from .harness import table
 
 COCO = 123_287
 # Karpathy's shares.
@@ -117,7 +118,7 @@ def measure(part: str, folder: Path, limit: float | None) -> list[Any]:
     """CPU seconds, wall seconds, peak GB and the part's own account. `limit` is in CPU seconds."""
     start = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, __file__, "--one", part, "--folder", folder], stdout=subprocess.PIPE
+        [sys.executable, "-m", "benchmarks.scale", "--one", part, "--folder", folder], stdout=subprocess.PIPE
     ) as child:
         if limit:
             resource.prlimit(child.pid, resource.RLIMIT_CORE, (0, 0))

@@ -1,6 +1,6 @@
 """Scoring against pycocoevalcap: speed, growth with size, agreement, and the paired test's calibration.
 
-Run `python benchmarks/scoring.py [PART...]` with CAPMILL_TEST_DATA set. Needs Java and the java extra.
+Run `python -m benchmarks.scoring [PART...]` with CAPMILL_TEST_DATA set. Needs Java and the java extra.
 """
 
 import json

@@ -6,7 +6,6 @@ from typing import Any
 from prefect import flow, task
 from prefect.utilities.annotations import quote
 
-from ..metrics import DEFAULT_METRICS
 from ..storage.examples import Examples
 from ..storage.keys import key_of
 from ..storage.runs import RunRecord
@@ -62,7 +61,7 @@ def evaluate(
 ) -> evaluating.Evaluation:
     """Captions a split with a run, and stores the captions and their scores."""
     home, other = (Store.at(place) if place else None for place in (store, on))
-    chosen = (checkpoint, metrics or DEFAULT_METRICS, settings or {})
+    chosen = (checkpoint, metrics or evaluating.EvaluateRequest.metrics, settings or {})
     result = score(quote(evaluating.EvaluateRequest(run, home, split, *chosen, other, skip_trained)))
     lines = [f"{result.run} on {len(result.captions):,} {split} images. {result.signature}", *result.caveats]
     summarise("evaluate", lines, ["metric", "value"], list(result.scores.items()))

@@ -44,8 +44,8 @@ def source(tmp_path):
 
 
 def test_a_killed_build_leaves_a_readable_store_and_resumes():
-    command = [sys.executable, ROOT / "benchmarks" / "faults.py", "--kills", "4", "--stages", "clean,tag"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    command = [sys.executable, "-m", "benchmarks.faults", "--kills", "4", "--stages", "clean,tag"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "| kills | 4 |" in done.stdout
 
