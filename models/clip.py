@@ -17,12 +17,14 @@ from torch.overrides import TorchFunctionMode
 
 from .device import Hardware
 from .errors import ModelError
-from .kernels import Linear
+from .kernels import Linear, attend
 from .pixels import normalize, resize
 from .weights import Weights, hub_weights, local_weights
 
 _QUICK_GELU = 1.702
 _LONGEST_ASPECT = 8
+# The mean and deviation that leave pixels as -128 to 127, which bfloat16 holds exactly.
+_WHOLE_NUMBERS = (128 / 255,) * 3, (1 / 255,) * 3
 
 
 def find_weights(model: str, pretrained: str, revision: str | None = None) -> Weights:
@@ -66,9 +68,11 @@ class Clip:
         self.preprocess = open_clip.get_model_preprocess_cfg(self.model)
         self.causal = type(self.model) is open_clip.CLIP and self.model.text_pool_type == "argmax"
         self.causal = self.causal and self.model.attn_mask is not None
+        self.normal = self.preprocess["mean"], self.preprocess["std"]
         if type(self.model.visual) is VisionTransformer:
             _fuse(self.model.visual.transformer, hardware, causal=False)
-            self.model.visual.add_module("conv1", _Patches(self.model.visual.conv1, hardware))
+            self.model.visual.add_module("conv1", _Patches(self.model.visual.conv1, *self.normal, hardware))
+            self.normal = _WHOLE_NUMBERS
         if self.causal:
             _fuse(self.model.transformer, hardware, causal=True)
         self.model.eval().requires_grad_(False).to(hardware.device, hardware.dtype)
@@ -77,7 +81,7 @@ class Clip:
     def embed_images(self, images: Iterable[Image], squash: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Returns embeddings (images, width) in float32 and grids (images, patches, channels) in float16."""
         pixels = [self._square(image, squash) for image in images]
-        batch = normalize(pixels, self.preprocess["mean"], self.preprocess["std"], self.hardware)
+        batch = normalize(pixels, *self.normal, self.hardware)
         output = self.model.visual.forward_intermediates(batch, indices=1, normalize_intermediates=True)
         grid = output["image_intermediates"][-1].flatten(2).transpose(1, 2)
         return _unit(output["image_features"]), grid.half().contiguous().cpu().numpy()
@@ -132,12 +136,14 @@ class _SkipRandomWeights(TorchFunctionMode):
 
 
 class _Patches(nn.Module):
-    """A convolution whose stride is its size, as the matrix product that it is."""
+    """A convolution whose stride is its size, as the matrix product that it is, on pixels from -128 to 127."""
 
-    def __init__(self, conv: nn.Conv2d, hardware: Hardware) -> None:
+    def __init__(self, conv: nn.Conv2d, mean: Sequence[float], std: Sequence[float], hardware: Hardware) -> None:
         super().__init__()
         self.size = conv.kernel_size
-        self.project = Linear(conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias, hardware)
+        weight = conv.weight.permute(0, 2, 3, 1) / (255 * torch.tensor(std))
+        bias = (weight * (128 - 255 * torch.tensor(mean))).sum((1, 2, 3)) + (0 if conv.bias is None else conv.bias)
+        self.project = Linear(weight.flatten(1), bias, hardware)
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = self.size
@@ -162,8 +168,7 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor, attn_mask: Tensor | None = None) -> Tensor:
         q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
-        x = self.merge.add(mixed.transpose(1, 2).flatten(2), x)
+        x = self.merge.add(attend(q, k, v, self.causal), x)
         return self.down.add(self.up(self.second_norm(x)), x)
 
 

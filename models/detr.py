@@ -8,11 +8,10 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL.Image import Image
 from torch import Tensor, nn
-from torch.nn import functional
 
 from .device import Hardware
 from .errors import ModelError
-from .kernels import Bottleneck, Conv, Linear
+from .kernels import Bottleneck, Conv, Linear, attend
 from .pixels import normalize, resize
 from .regions import Regions, choose_boxes
 from .weights import Weights, hub_weights, local_weights
@@ -168,8 +167,7 @@ class _Attention(nn.Module):
     def forward(self, x: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         projected = (self.query(queries), self.key(keys), self.value(values))
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected)
-        mixed = functional.scaled_dot_product_attention(q, k, v)
-        return self.norm(self.merge.add(mixed.transpose(1, 2).flatten(2), x))
+        return self.norm(self.merge.add(attend(q, k, v), x))
 
 
 class _Layer(nn.Module):

@@ -14,6 +14,7 @@ from .device import Hardware
 
 Activation = Literal["none", "relu", "gelu", "swish"]
 _ACTIVATIONS = {"none": nn.Identity(), "relu": torch.relu_, "gelu": functional.gelu, "swish": functional.silu}
+_SHORT = 128
 _onednn: Any = torch.ops.mkldnn
 
 
@@ -55,7 +56,7 @@ class Linear(nn.Module):
 
 
 class Conv(nn.Module):
-    """`relu(norm(conv(x)) + residual)` on channels-last input."""
+    """`relu(norm(conv(x)) + residual)` on channels-last input. The residual may be overwritten."""
 
     def __init__(self, conv: Any, norm: Any | None, relu: bool, hardware: Hardware) -> None:
         super().__init__()
@@ -66,7 +67,9 @@ class Conv(nn.Module):
             weight = weight * scale[:, None, None, None]
             bias = (bias - norm.running_mean) * scale + norm.bias.detach()
         self.relu, self.stride, self.linear = relu, conv.stride, None
-        if weight.shape[2:] == (1, 1) and not any(conv.padding) and conv.groups == 1:
+        # The early blocks' last convolutions keep their layout, and gain from fusing both the sum and the ReLU.
+        widens = conv.in_channels < conv.out_channels <= 1024 and tuple(conv.stride) == (1, 1)
+        if weight.shape[2:] == (1, 1) and not any(conv.padding) and conv.groups == 1 and not widens:
             # As convolutions, oneDNN lays these weights out anew for some input sizes, at many times the cost
             # of the arithmetic. As matrix products they keep one layout.
             self.linear = Linear(weight.flatten(1), bias, hardware, "relu" if relu else "none")
@@ -86,11 +89,10 @@ class Conv(nn.Module):
                 return self.linear(pixels).permute(0, 3, 1, 2)
             y = self.linear.add(pixels, residual.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         elif self.fused:
-            activation = "relu" if self.relu and residual is None else "none"
-            y = _onednn._convolution_pointwise(x, self.weight, self.bias, *self.shape, activation, [], "")
+            weights, last = (self.weight, self.bias, *self.shape), "relu" if self.relu else None
             if residual is None:
-                return y
-            y.add_(residual)
+                return _onednn._convolution_pointwise(x, *weights, last or "none", [], "")
+            return _onednn._convolution_pointwise_.binary(residual, x, *weights, "add", 1.0, last, [], "")
         else:
             padding, stride, dilation, groups = self.shape
             y = functional.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
@@ -98,8 +100,19 @@ class Conv(nn.Module):
         return y.relu_() if self.relu else y
 
 
+def attend(queries: Tensor, keys: Tensor, values: Tensor, causal: bool = False) -> Tensor:
+    """Inputs are (batch, heads, length, head width), and the result (batch, length, width)."""
+    if queries.device.type == "cpu" and queries.dtype == torch.bfloat16 and queries.shape[2] <= _SHORT and not causal:
+        # For short sequences, two plain products take half the time of the CPU's fused kernel.
+        logits = (queries * queries.shape[-1] ** -0.5).contiguous() @ keys.contiguous().transpose(2, 3)
+        mixed = logits.softmax(-1) @ values.contiguous()
+    else:
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=causal)
+    return mixed.transpose(1, 2).flatten(2)
+
+
 class Bottleneck(nn.Module):
-    """A ResNet block: three convolutions, the last of which adds the shortcut."""
+    """A ResNet block: three convolutions, the last of which adds the shortcut. Its input may be overwritten."""
 
     def __init__(self, first: Conv, second: Conv, third: Conv, shortcut: Conv | None) -> None:
         super().__init__()
