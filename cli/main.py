@@ -1,5 +1,6 @@
 """The `capmill` command."""
 
+import gc
 import logging
 import os
 import sys
@@ -49,6 +50,8 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    # Importing torch and Prefect makes a million objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
     logger = logging.getLogger("capmill")
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToStandardError())
