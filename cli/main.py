@@ -50,7 +50,7 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
-    # Importing torch and Prefect makes a million objects, which the collector would walk again and again.
+    # Importing torch and Prefect makes many objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
     logger = logging.getLogger("capmill")
     logger.setLevel(logging.INFO)
