@@ -69,14 +69,14 @@ def cluster(points: np.ndarray, min_cluster_size: int, selection: str, seed: int
     """Where density finds fewer than two clusters, as among a handful of pictures, k-means divides them."""
     if len(points) >= max(_FEWEST_FOR_UMAP, 2 * min_cluster_size):
         clusterer = HDBSCAN(min_cluster_size, cluster_selection_method=selection, core_dist_n_jobs=1)
-        labels = clusterer.fit_predict(reduce(points, DIMENSIONS, seed))
+        labels = clusterer.fit_predict(reduce(points, seed))
         if labels.max() >= 1:
             return labels
     count = max(1, round(math.sqrt(len(points) / 2)))
     return KMeans(count, n_init="auto", random_state=seed).fit_predict(points)
 
 
-def reduce(points: np.ndarray, dimensions: int, seed: int, min_distance: float = 0) -> np.ndarray:
+def reduce(points: np.ndarray, seed: int) -> np.ndarray:
     """UMAP under the cosine distance, on unit vectors."""
     neighbours = min(NEIGHBOURS, max(4, len(points) // 8))
     # Exact neighbours from a matrix product take less time than compiling UMAP's approximate search does.
@@ -88,8 +88,8 @@ def reduce(points: np.ndarray, dimensions: int, seed: int, min_distance: float =
     with warnings.catch_warnings(action="ignore"):
         reducer = UMAP(
             n_neighbors=neighbours,
-            n_components=dimensions,
-            min_dist=min_distance,
+            n_components=DIMENSIONS,
+            min_dist=0,
             metric="cosine",
             random_state=seed,
             precomputed_knn=(indices, distances),

@@ -15,14 +15,14 @@ class CaptionIndex:
     words: np.ndarray  # (captions, longest) word ids, padded with 0
     owners: np.ndarray  # (captions,) a number for each caption's picture, from the hash of its bytes
 
-    def nearest(self, images: np.ndarray, owners: np.ndarray, count: int = NEIGHBOURS) -> np.ndarray:
-        """(images, count) captions, nearest first, and never a picture's own. Too few are padded with -1."""
+    def nearest(self, images: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """(images, NEIGHBOURS) captions, nearest first, and never a picture's own. Too few are padded with -1."""
         captions, found = torch.from_numpy(self.embeddings).float(), []
         for start in range(0, len(images), _BLOCK):
             block = slice(start, start + _BLOCK)
             cosines = torch.from_numpy(images[block]) @ captions.T
             cosines.masked_fill_(torch.from_numpy(owners[block, None] == self.owners), -torch.inf)
-            best, places = cosines.topk(min(count, len(captions)))
+            best, places = cosines.topk(min(NEIGHBOURS, len(captions)))
             found.append(places.masked_fill(best.isinf(), -1).numpy())
         return np.concatenate(found)
 
