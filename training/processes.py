@@ -1,7 +1,9 @@
 """Data-parallel training under torchrun. Alone, every method does nothing."""
 
+import atexit
 import os
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -18,9 +20,13 @@ class Processes:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
             return cls()
         if not distributed.is_initialized():
+            # Its functions take the group as a default argument, so a later import would keep the group's threads.
+            import_module("torch.distributed.nn")
             if torch.cuda.is_available():
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
             distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            # A thread of Gloo's that lets a tensor go while Python shuts down aborts the process.
+            atexit.register(distributed.destroy_process_group)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property

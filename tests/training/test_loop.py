@@ -18,6 +18,20 @@ from capmill.training.processes import Processes
 from capmill.training.settings import PhaseSettings
 
 BOTH_PHASES = {"xe.epochs": 3, "scst.epochs": 2, "scst.batch": 12, "average_steps": 4, "checkpoint_minutes": 0}
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+THREADS_AT_EXIT = """
+import atexit, pathlib
+from capmill.training.processes import Processes
+
+def count():
+    return sum("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
+
+atexit.register(lambda: print(f"[{during > 0} {count()}]"))
+Processes.join().gather(None)
+import torch._dynamo
+during = count()
+"""
 TRAIN = """
 import json, os, sys
 from capmill.storage.store import Store
@@ -78,12 +92,18 @@ def test_two_processes_see_each_image_once_and_match_one(store, train, tiny, row
     exact = {"model.dropout": 0, "model.patch_dropout": 0, "compute.precision": "float32", "compute.device": "cpu"}
     changes = exact | {"xe.batch": 7}
     train(store, "pos-dat", "one", changes)
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    assert in_a_process(store, "two", tiny | changes, launcher=launcher).returncode == 0
+    assert in_a_process(store, "two", tiny | changes, launcher=TORCHRUN).returncode == 0
     ((count,),) = rows(store, "SELECT count(*) FROM images WHERE split = 'train'")
     assert sorted(map(int, (store.parent / "seen-two").read_text().split())) == sorted([*range(count)] * 2)
     assert curve(rows, store, "two", "loss") == pytest.approx(curve(rows, store, "one", "loss"), rel=1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_process_group_is_left_when_python_shuts_down(tmp_path):
+    (script := tmp_path / "join.py").write_text(THREADS_AT_EXIT)
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run([sys.executable, *TORCHRUN, script], capture_output=True, text=True, env=environment)
+    assert done.stdout.count("[True 0]") == 2, done.stdout + done.stderr
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(store, train, monkeypatch):
