@@ -37,7 +37,8 @@ def build(
     if dry_run:
         print_summary(building.dry_run(request))
         return
-    with flows():
+    # A later build may have nothing to do.
+    with flows(needs_torch=not request.store.numbers() and bool(request.stages & {"regions", "clip"})):
         from ..flows.build import build_features
         from ..flows.project import DEFAULT_MODEL
 

@@ -1,5 +1,6 @@
 """The `capmill` command."""
 
+import atexit
 import gc
 import logging
 import os
@@ -50,8 +51,9 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
-    # Importing torch and Prefect makes many objects, which the collector would walk again and again.
+    # Importing torch and Prefect makes many objects, which the collector would walk again and again, and at exit.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("capmill")
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToStandardError())

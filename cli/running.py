@@ -11,13 +11,13 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 @contextmanager
-def flows() -> Iterator[None]:
+def flows(needs_torch: bool = True) -> Iterator[None]:
     """Import flows inside this, because Prefect reads its settings once."""
     # Prefect would print each state change, and a traceback for a user's mistake. Its UI still gets them.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from ..flows.server import any_server
 
-    with any_server(), progress() as show:
+    with any_server(["torch"] * needs_torch), progress() as show:
         from ..flows.progress import listeners
 
         listeners.append(show)

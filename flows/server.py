@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -42,8 +42,8 @@ def answers(url: str) -> bool:
 
 
 @contextmanager
-def any_server() -> Iterator[None]:
-    """The configured server if it is up. Otherwise a private one, which is thrown away afterwards."""
+def any_server(modules: Sequence[str] = ()) -> Iterator[None]:
+    """The configured server if it is up. Otherwise a private one, during whose start `modules` are imported."""
     with ExitStack() as stack:
         # Only Prefect can say what its profiles configure, and by then a server could be half started.
         spare = None if "PREFECT_API_URL" in os.environ else stack.enter_context(private_process())
@@ -52,7 +52,7 @@ def any_server() -> Iterator[None]:
         else:
             if url and not _is_loopback(url):
                 log.warning("The Prefect server at %s does not answer, so it will not show this run", url)
-            url = stack.enter_context(_reporting_to(spare or stack.enter_context(private_process())))
+            url = stack.enter_context(_reporting_to(spare or stack.enter_context(private_process()), modules))
         with _explaining_loss(url):
             yield
 
@@ -90,12 +90,13 @@ def lasting_server(project: Path, port: int | None) -> Iterator[str]:
 
 
 @contextmanager
-def _reporting_to(server: ServerProcess) -> Iterator[str]:
+def _reporting_to(server: ServerProcess, modules: Sequence[str] = ()) -> Iterator[str]:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
     from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-    import_module("prefect.flow_engine")  # while there is nothing else to do
+    for module in ("prefect.flow_engine", *modules):  # while there is nothing else to do
+        import_module(module)
     server.wait_until_up()
     # Prefect would try each call for a minute, and our server, once gone, does not come back.
     with temporary_settings({PREFECT_API_URL: server.url, PREFECT_CLIENT_MAX_RETRIES: 2}):

@@ -42,7 +42,7 @@ def _has_native_bfloat16(device: torch.device) -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc handing each training step's tensors back to the system, which costs a tenth of the step."""
+    """Stops glibc handing each batch's tensors back to the system, which costs a tenth of the batch's time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

@@ -38,10 +38,6 @@ class Linear(nn.Module):
         self.weight = _onednn._reorder_linear_weight(weight, 512) if self.fused else weight
         self.bias = None if bias is None else bias.detach().to(hardware.device, hardware.dtype)
 
-    @classmethod
-    def like(cls, layer: Any, hardware: Hardware, activation: Activation = "none") -> "Linear":
-        return cls(layer.weight, layer.bias, hardware, activation)
-
     def forward(self, x: Tensor) -> Tensor:
         if not self.fused:
             return _ACTIVATIONS[self.activation](functional.linear(x, self.weight, self.bias))
@@ -68,7 +64,8 @@ class Conv(nn.Module):
             bias = (bias - norm.running_mean) * scale + norm.bias.detach()
         self.relu, self.stride, self.linear = relu, conv.stride, None
         # The early blocks' last convolutions keep their layout, and gain from fusing both the sum and the ReLU.
-        widens = conv.in_channels < conv.out_channels <= 1024 and tuple(conv.stride) == (1, 1)
+        outputs, inputs = len(weight), weight.shape[1] * conv.groups
+        widens = inputs < outputs <= 1024 and tuple(conv.stride) == (1, 1)
         if weight.shape[2:] == (1, 1) and not any(conv.padding) and conv.groups == 1 and not widens:
             # As convolutions, oneDNN lays these weights out anew for some input sizes, at many times the cost
             # of the arithmetic. As matrix products they keep one layout.
@@ -79,7 +76,7 @@ class Conv(nn.Module):
         self.bias = bias.to(hardware.device, hardware.dtype)
         self.weight = weight.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)
         if self.fused:
-            typical_input = [1, conv.in_channels, 24, 32]
+            typical_input = [1, inputs, 24, 32]
             self.weight = _onednn._reorder_convolution_weight(self.weight, *self.shape, typical_input)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:

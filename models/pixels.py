@@ -19,7 +19,7 @@ def resize(image: Image, height: int, width: int, mode: str) -> Tensor:
     return functional.interpolate(pixels, (height, width), mode=mode, antialias=True)
 
 
-def normalize(pixels: list[Tensor], mean: Sequence[float], std: Sequence[float], hardware: Hardware) -> Tensor:
+def normalize(pixels: Sequence[Tensor], mean: Sequence[float], std: Sequence[float], hardware: Hardware) -> Tensor:
     """One batch on the device, channels last, from the results of `resize`."""
     batch = torch.cat([image.permute(0, 2, 3, 1) for image in pixels]).to(hardware.device)
     count, height, width, _ = batch.shape

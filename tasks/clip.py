@@ -1,9 +1,7 @@
 """CLIP embeddings of pictures and of captions."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,7 +11,7 @@ from .jobs import in_batches
 from .step import ComputeSettings, Model, Step, load_once
 
 if TYPE_CHECKING:
-    from ..models.clip import Clip
+    from ..models.clip.texts import TextEncoder
 
 
 @dataclass(frozen=True)
@@ -30,42 +28,42 @@ class _ClipStep(Step[ClipSettings]):
         return not Path(self.settings.pretrained).is_absolute()
 
     def find_revision(self) -> str:
-        from ..models.clip import find_weights
+        from ..models.clip.catalogue import find_weights
 
         return find_weights(self.settings.model, self.settings.pretrained, self.revision).revision
 
-    def clip(self, compute: ComputeSettings) -> "Clip":
-        from ..models.clip import Clip
+    def text_encoder(self, compute: ComputeSettings) -> "TextEncoder":
+        from ..models.clip.texts import TextEncoder
 
-        return load_once(Clip, self.settings.model, self.settings.pretrained, self.revision, compute.hardware())
+        return self._encoder(TextEncoder, compute)
 
     def embed_texts(self, texts: list[str], compute: ComputeSettings) -> np.ndarray:
         """Any texts, such as generated captions or a search, in this step's space."""
-        clip, by_length = self.clip(compute), defaultdict(list)
-        # With no padding, a text's embedding does not depend on the others.
-        for text, length in zip(distinct := sorted(set(texts)), clip.lengths(distinct), strict=True):
-            by_length[length].append(text)
-        batches = [batch for group in by_length.values() for batch in in_batches(group, 128)]
-        embeddings = np.concatenate([clip.embed_texts(batch) for batch in batches])
-        places = {text: place for place, text in enumerate(chain.from_iterable(batches))}
+        encode, places = self.text_encoder(compute), {text: place for place, text in enumerate(sorted(set(texts)))}
+        embeddings = np.concatenate([encode(batch) for batch in in_batches(list(places), ClipCaptions.batches[0])])
         return embeddings[[places[text] for text in texts]]
+
+    def _encoder(self, kind: type, compute: ComputeSettings) -> Any:
+        return load_once(kind, self.settings.model, self.settings.pretrained, self.revision, compute.hardware())
 
 
 class ClipImages(_ClipStep):
     kind, reads, shard_rows, batches = "clip", "images", 512, (16, 64)
 
     def load(self, compute: ComputeSettings) -> Model:
-        clip = self.clip(compute)
+        from ..models.clip.images import ImageEncoder
+
+        encode = self._encoder(ImageEncoder, compute)
 
         def embed(images: Iterator[Any]) -> dict[str, Any]:
-            embeddings, grids = clip.embed_images(images, squash=self.settings.resize == "squash")
+            embeddings, grids = encode(images, squash=self.settings.resize == "squash")
             return {"embedding": embeddings, "grid": grids}
 
         return embed
 
 
 class ClipCaptions(_ClipStep):
-    kind, reads, shard_rows, batches = "caption_clip", "captions", 8192, (64, 1024)
+    kind, reads, shard_rows, batches = "caption_clip", "captions", 8192, (256, 1024)
 
     @property
     def made_by(self) -> dict[str, Any]:
@@ -74,5 +72,5 @@ class ClipCaptions(_ClipStep):
         return made_by
 
     def load(self, compute: ComputeSettings) -> Model:
-        clip = self.clip(compute)
-        return lambda captions: {"embedding": clip.embed_texts(captions)}
+        encode = self.text_encoder(compute)
+        return lambda captions: {"embedding": encode(captions)}

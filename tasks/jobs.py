@@ -45,10 +45,13 @@ class Done(NamedTuple):
 def run_job(job: Job) -> Done:
     step, items, compute = job.step, job.items, job.compute
     if step.reads == "captions":
-        items = sorted(items, key=lambda item: len(item[1].split()) + len(item[1]) / 100)
+        # CLIP computes a beginning that several captions of a batch share only once.
+        items = sorted(items, key=lambda item: item[1].lower())
     runner = _Batches(job, step.load(compute), _batch_size(step, compute))
     batches = in_batches(items, runner.size)
-    with _streams(step, compute, len(batches)) as each:
+    with _streams(step, compute, len(batches)) as (each, streams):
+        if lacking := -len(batches) % streams:  # smaller ones, so that the streams finish together
+            batches = in_batches(items, -(-len(items) // (len(batches) + lacking)))
         made = list(each(runner.try_to_run, batches))
     # What did not fit beside the other streams' batches may fit alone.
     tables = [t for batch, done in zip(batches, made, strict=True) for t in (done or runner.run(batch))]
@@ -117,23 +120,26 @@ def _batch_size(step: Step, compute: ComputeSettings) -> int:
 
 
 @contextmanager
-def _streams(step: Step, compute: ComputeSettings, batches: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map` in which each core decodes and runs whole batches of its own.
+def _streams(step: Step, compute: ComputeSettings, batches: int) -> Iterator[tuple[Callable[..., Iterator[Any]], int]]:
+    """A `map` in which each core decodes and runs whole batches of its own, and how many streams it has.
 
     On a CPU that beats sharing each matrix product among the cores, and keeps them busy while others decode.
     On a GPU the threads decode, and queue work for the one device.
     """
     if not step.uses_torch or batches == 1:
-        yield map
+        yield map, 1
         return
     import torch
 
+    from ..models.device import keep_freed_memory
+
+    keep_freed_memory()
     cores = torch.get_num_threads()
     on_cpu = compute.hardware().device.type == "cpu"
     streams = min(batches, cores if on_cpu else min(os.cpu_count() or 1, _GPU_STREAMS))
     pool = ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(max(1, cores // streams),))
     try:
-        yield pool.map
+        yield pool.map, streams
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

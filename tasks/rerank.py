@@ -23,7 +23,7 @@ class Reranker:
             raise DataError(f"decode.rerank needs CLIP's features, and {stored.run.name} reads none. Set it to 0")
         self.words, self.compute = stored.words, compute
         self.step = ClipImages.that_made(stored.record.features["clip"])
-        self.clip = self.step.clip(compute)  # held, so that it stays loaded
+        self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
 
     def __call__(self, images: np.ndarray, beams: "list[list[Hypothesis]]") -> "list[list[Hypothesis]]":
         """`images` is each beam's image embedding."""

@@ -51,14 +51,17 @@ class Source:
         self.file.write_text("".join(lines))
 
 
-def tiny_clip(folder):
+def tiny_clip(folder, text_layers=1):
     """Settings for a real open_clip model with seeded weights, and for concepts that need no compiling."""
     import open_clip
     import torch
 
-    config, weights = folder / "capmill-small.json", folder / "weights.pt"
+    config, weights = (
+        folder / ("capmill-small.json" if text_layers == 1 else f"capmill-{text_layers}.json"),
+        folder / "weights.pt",
+    )
     vision = {"image_size": 32, "patch_size": 16, "width": 32, "head_width": 16, "layers": 1}
-    text = {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 1, "layers": 1}
+    text = {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 1, "layers": text_layers}
     config.write_text(json.dumps({"embed_dim": 16, "vision_cfg": vision, "text_cfg": text}))
     open_clip.add_model_config(config)
     torch.manual_seed(0)

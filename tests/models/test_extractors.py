@@ -1,21 +1,28 @@
 """The real weights, beside the libraries' own code."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import open_clip
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_images
 from torchvision.ops import box_iou
 
-from capmill.models import clip as clip_module
-from capmill.models.clip import Clip
+from capmill.models.clip import catalogue
+from capmill.models.clip.images import ImageEncoder
+from capmill.models.clip.texts import TextEncoder
 from capmill.models.detr import Detr, find_weights, input_size, pool
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
 from capmill.tasks.regions import DETR
+from tests.small import tiny_clip
 
 MODEL = "ViT-B-32-quickgelu"
 TEXTS = ["A dog.", "Two men in café chairs, talking about the weather", "word " * 200]
@@ -49,16 +56,16 @@ def expected(photographs):
 
 @pytest.mark.parametrize("hardware", HARDWARE)
 def test_clip_equals_open_clip(photographs, expected, hardware):
-    clip = Clip(MODEL, "openai", None, Hardware.choose(*hardware))
-    embeddings, grids = clip.embed_images(photographs)
+    see, read = (kind(MODEL, "openai", None, Hardware.choose(*hardware)) for kind in (ImageEncoder, TextEncoder))
+    embeddings, grids = see(photographs)
     assert (embeddings * expected[0]).sum(1).min() > 0.995
-    assert (clip.embed_texts(TEXTS) * expected[1]).sum(1).min() > 0.999
+    assert (read(TEXTS) * expected[1]).sum(1).min() > 0.999
     assert grids.shape == (4, 49, 768)
     assert torch.cosine_similarity(torch.tensor(grids).float().flatten(1), expected[2].flatten(1)).min() > 0.995
-    assert clip.embed_images(photographs[1:2])[0][0] @ embeddings[1] > 0.999
-    assert clip.embed_texts(TEXTS[:1])[0] @ clip.embed_texts(TEXTS)[0] > 0.999
-    squashed = clip.embed_images(photographs[:1], squash=True)[0][0]
-    assert squashed @ clip.embed_images([photographs[0].resize((224, 224))])[0][0] > 0.995 > squashed @ embeddings[0]
+    assert see(photographs[1:2])[0][0] @ embeddings[1] > 0.999
+    assert read(TEXTS[:1])[0] @ read(TEXTS)[0] > 0.999
+    squashed = see(photographs[:1], squash=True)[0][0]
+    assert squashed @ see([photographs[0].resize((224, 224))])[0][0] > 0.995 > squashed @ embeddings[0]
 
 
 @pytest.mark.parametrize(
@@ -77,26 +84,52 @@ def test_other_kinds_of_open_clip_model_from_a_file(tmp_path, photographs, visio
     open_clip.add_model_config(tmp_path / f"{name}.json")
     torch.manual_seed(0)
     torch.save(open_clip.create_model(name).state_dict(), path)
-    clip, stock = (
-        Clip(name, str(path), None, Hardware.choose("cpu", "float32")),
-        stock_clip(name, str(path), photographs),
-    )
-    embeddings, grids = clip.embed_images(photographs)
+    see, read = (kind(name, str(path), None, Hardware.choose("cpu", "float32")) for kind in (ImageEncoder, TextEncoder))
+    stock = stock_clip(name, str(path), photographs)
+    embeddings, grids = see(photographs)
     np.testing.assert_allclose(embeddings[:3], stock[0][:3], atol=2e-3)
-    np.testing.assert_allclose(clip.embed_texts(TEXTS), stock[1], atol=1e-4)
+    np.testing.assert_allclose(read(TEXTS), stock[1], atol=1e-4)
     assert grids.shape[1] == patches
     with pytest.raises(ModelError, match="has changed"):
-        clip_module.find_weights(name, str(path), "0" * 64)
+        catalogue.find_weights(name, str(path), "0" * 64)
     torch.save({"logit_scale": torch.ones(())}, path)
     with pytest.raises(ModelError, match="does not hold weights"):
-        Clip(name, str(path), None, Hardware.choose("cpu"))
+        ImageEncoder(name, str(path), None, Hardware.choose("cpu"))
+
+
+@pytest.fixture(scope="module")
+def small_text_towers(tmp_path_factory):
+    name, path, _ = tiny_clip(tmp_path_factory.mktemp("clip"), text_layers=3).values()
+    stock, tokenize = open_clip.create_model(name, path).eval(), open_clip.get_tokenizer(name)
+    ours = TextEncoder(name, path, None, Hardware.choose("cpu", "float32"))
+    return ours, lambda texts: stock.encode_text(tokenize(texts), normalize=True).detach().numpy()
+
+
+PHRASES = st.sampled_from(["a", "a dog", "!", "runs on the grass", "<end_of_text>", "far " * 40])
+
+
+@given(st.lists(st.lists(PHRASES, max_size=5).map(" ".join), min_size=1, max_size=12))
+def test_texts_that_begin_alike_are_embedded_as_if_alone(small_text_towers, texts):
+    ours, stock = small_text_towers
+    np.testing.assert_allclose(ours(texts), stock(texts), atol=1e-5)
+
+
+def test_the_default_models_load_without_their_libraries_slow_imports():
+    script = """
+import sys
+from capmill.tasks.recipe import Recipe
+for step in Recipe().steps():
+    step.resolved().load(Recipe().compute)
+print(*{"open_clip", "timm", "torchvision", "transformers"} & sys.modules.keys(), "torch" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
 
 
 @pytest.mark.parametrize(
     ("find", "message"),
     [
-        (lambda: clip_module.find_weights("ViT-B/33", "openai"), "nearest names are ViT-B-3"),
-        (lambda: clip_module.find_weights(MODEL, "opnai"), "a file or a tag .*openai"),
+        (lambda: catalogue.find_weights("ViT-B/33", "openai"), "nearest names are ViT-B-3"),
+        (lambda: catalogue.find_weights(MODEL, "opnai"), "a file or a tag .*openai"),
         (lambda: find_weights("/no/such/folder"), "/no/such/folder"),
         (lambda: Hardware.choose("cuda:63"), "no GPU"),
     ],
@@ -138,6 +171,28 @@ def test_detr_equals_transformers(photographs, stock_detections, hardware):
     detr.adaptive = True
     for detr.threshold, count in ((1, 10), (0, 100), (float(found.scores[19] + found.scores[20]) / 2, 20)):
         assert abs(len(detr(photographs[1:2])[0].labels) - count) <= (count == 20)
+
+
+@torch.no_grad()
+def test_a_dilated_detr_that_transformers_saved(tmp_path, photographs):
+    from transformers import DetrConfig, DetrForObjectDetection
+
+    config = DetrConfig(dilation=True, num_labels=91)
+    stock = DetrForObjectDetection.from_pretrained(DETR, config=config).eval()
+    stock.save_pretrained(tmp_path)
+    options = {"size": 224, "enlarge": False, "adaptive": False, "threshold": 0.2}
+    pixels = torch.tensor(np.array(photographs[2]) / 64 - 2).float().permute(2, 0, 1)[None]
+    maps, logits, boxes = Detr(str(tmp_path), None, Hardware.choose("cpu", "float32"), **options).network(pixels)
+    assert maps.shape[2:] == (7, 10)
+    torch.testing.assert_close(logits, stock(pixels).logits, atol=2e-3, rtol=0)
+    torch.testing.assert_close(boxes, stock(pixels).pred_boxes, atol=2e-4, rtol=0)
+    tensors = load_file(tmp_path / "model.safetensors")
+    for lost in ("decoder.layers.5.", "layer3.2.", "layer4."):
+        (folder := tmp_path / lost).mkdir()
+        (folder / "config.json").write_bytes((tmp_path / "config.json").read_bytes())
+        save_file({name: tensor for name, tensor in tensors.items() if lost not in name}, folder / "model.safetensors")
+        with pytest.raises(ModelError, match=f"not a whole DETR.*lacks.*{lost}"):
+            Detr(str(folder), None, Hardware.choose("cpu"), **options)
 
 
 def test_a_box_pools_the_cells_that_it_covers():
