@@ -4,10 +4,8 @@ Run from the checkout, in the detectron2 environment: python -m benchmarks.faste
 """
 
 import argparse
-import os
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +18,9 @@ from capmill.models.device import Hardware
 from capmill.models.faster_rcnn import FasterRcnn
 from tests.models import seeded_detector as seeded
 
+from .harness import coco_photographs, timed
+
 SIZE, PROPOSALS = 600, 300
-
-
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
 
 
 @torch.inference_mode()
@@ -40,7 +35,7 @@ def main() -> None:
     parser.add_argument("--zoo", help="a zoo model's name, in place of the Visual Genome architecture")
     parser.add_argument("--images", type=int, default=3)
     options = parser.parse_args()
-    files = sorted(Path(os.environ["CAPMILL_TEST_DATA"], "coco").rglob("*.jpg"))[: options.images]
+    files = coco_photographs()[: options.images]
     images = [Image.open(file).convert("RGB") for file in files]
     hardware = Hardware.choose("cpu")
     with tempfile.TemporaryDirectory() as name:
@@ -52,9 +47,9 @@ def main() -> None:
     stock_time = our_time = 0.0
     expected, found = [], []
     for image in images:
-        (boxes, _, features, _), seconds = timed(seeded.stock_proposals, stock, image, SIZE)
+        seconds, (boxes, _, features, _) = timed(partial(seeded.stock_proposals, stock, image, SIZE))
         stock_time += seconds
-        our_time += timed(ours, [image])[1]
+        our_time += timed(partial(ours, [image]))[0]
         expected.append(features)
         found.append(features_at(ours, stock, image, boxes))
     expected, found = torch.cat(expected), torch.cat(found)

@@ -21,8 +21,7 @@ import pyarrow.compute as pc
 from capmill.flows.recipes import make_request
 from capmill.storage.features import read_vectors
 from capmill.storage.store import Store
-from capmill.tasks.build import Build
-from capmill.tasks.jobs import run_job
+from capmill.tasks.build import build_here
 
 from . import generated
 from .harness import table
@@ -45,13 +44,7 @@ def build(folder: Path, stages: str, settings: dict[str, Any] | None = None) -> 
     request = make_request(
         str(folder / "source"), str(folder / "store"), None, SPLIT | (settings or {}), stages.split()
     )
-    with request.store.build_lock():
-        work = Build(request)
-        work.ingest()
-        for step in work.steps:
-            work.record(step, map(run_job, work.jobs(step)))
-        work.model_concepts()
-        summary = work.publish()
+    summary = build_here(request)
     return ", ".join(f"{done.computed:,} {done.table}" for done in summary.work if done.computed)
 
 

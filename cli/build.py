@@ -27,23 +27,23 @@ def build(
 ) -> None:
     """Bring a store up to date with a dataset."""
     from ..flows.recipes import make_request
-    from ..tasks import build as building
+    from ..tasks.build import build_here
 
     settings = pairs(changes)
     chosen = None if stages is None else [name for name in names(stages) if name != "ingest"]
     options: dict[str, Any] = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
     # Made here too, so that a mistake is reported before a server starts.
-    request = make_request(source, store, recipe, settings, chosen, **options)
+    request = make_request(source, store, recipe, settings, chosen, dry_run=dry_run, **options)
     if dry_run:
-        print_summary(building.dry_run(request))
+        print_summary(build_here(request))
         return
     # A later build may have nothing to do.
     with flows(needs_torch=not request.store.numbers() and bool(request.stages & {"regions", "clip"})):
         from ..flows.build import build_features
         from ..flows.project import DEFAULT_MODEL
+        from ..tasks.runs import compute_changes
 
-        compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
-        training = {"models": [DEFAULT_MODEL], "settings": compute} if train else None
+        training = {"models": [DEFAULT_MODEL], "settings": compute_changes(settings)} if train else None
         summary = cast("Summary", build_features(store, source, recipe, settings, chosen, training=training, **options))
     print_summary(summary)
     if train:

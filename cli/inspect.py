@@ -6,15 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import JsonOption, SetOption, StoreOption, pairs
+from .options import FormatOption, JsonOption, SetOption, SnapshotOption, StoreOption, pairs
 from .running import progress
 from .tables import Format, print_notes, print_table
 
 if TYPE_CHECKING:
     from ..tasks.audit import Audit
-
-SnapshotOption = Annotated[str | None, typer.Option(help="A snapshot's number or name. Default: the latest.")]
-FormatOption = Annotated[Format, typer.Option(help="How to print the rows.")]
 
 
 def report(

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ..storage.errors import DataError
+from .tables import Format
 
 StoreOption = Annotated[str, typer.Option("--store", metavar="DIR", help="The store: a folder, or an s3:// URL.")]
 OptionalStore = Annotated[str | None, typer.Option("--store", metavar="DIR", help="The store that holds the run.")]
@@ -13,6 +14,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PresetOption = Annotated[str, typer.Option(help="small, for a CPU, or paper.")]
 CheckpointOption = Annotated[str, typer.Option(help="best, xe, scst or last.")]
 MetricsOption = Annotated[str, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, with commas.")]
+SnapshotOption = Annotated[str | None, typer.Option(help="A snapshot's number or name. Default: the latest.")]
+FormatOption = Annotated[Format, typer.Option(help="How to print the rows.")]
 RunArgument = Annotated[str, typer.Argument(help="A run's name or folder. Several with commas are an ensemble.")]
 
 

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..storage.errors import DataError
-from .options import JsonOption, StoreOption
-from .tables import Format, print_table, shown
+from .options import FormatOption, JsonOption, SnapshotOption, StoreOption
+from .tables import print_table, shown
 
 if TYPE_CHECKING:
     from ..storage.store import Store
+
+_RUN_HEADER = ["run", "model", "snapshot", "state", "val CIDEr", "note"]
 
 
 def query(
     sql: Annotated[str, typer.Argument(help="DuckDB SQL over the store's views.")],
     store: StoreOption,
-    format: Annotated[Format, typer.Option(help="How to print the rows.")] = "table",
-    snapshot: Annotated[str | None, typer.Option(help="A snapshot's number or name. Default: the latest.")] = None,
+    format: FormatOption = "table",
+    snapshot: SnapshotOption = None,
 ) -> None:
     """Run SQL over a store."""
     from ..storage import sql as database
@@ -66,7 +68,7 @@ def snapshots(
     name: Annotated[str | None, typer.Option(help="Give a snapshot this name. gc keeps named ones.")] = None,
     snapshot: Annotated[str | None, typer.Option(help="The one to name. Default: the latest.")] = None,
     forget: Annotated[str | None, typer.Option(metavar="NAME", help="Remove a name.")] = None,
-    format: Annotated[Format, typer.Option(help="How to print the rows.")] = "table",
+    format: FormatOption = "table",
 ) -> None:
     """List a store's snapshots, or name one."""
     from ..storage.store import Store
@@ -82,9 +84,6 @@ def snapshots(
         counts = [each.tables[table].shards[0].rows for table in ("images", "captions", "rejects")]
         rows.append([each.number, [n for n, number in names.items() if number == each.number], each.created, *counts])
     print_table(["snapshot", "names", "created", "images", "captions", "rejects"], rows, format)
-
-
-_RUN_HEADER = ["run", "model", "snapshot", "state", "val CIDEr", "note"]
 
 
 def print_runs(store: "Store", damaged: dict[str, str] | None = None) -> None:

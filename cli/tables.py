@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, Literal
 
+from ..tasks import markdown
+
 Format = Literal["table", "csv", "json", "markdown", "latex"]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LONGEST_LIST, _LONGEST_CELL = 24, 200
@@ -22,9 +24,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], format: Fo
     elif format == "csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(_spreadsheet, row) for row in (header, *rows))
     elif format == "markdown":
-        lines = [[re.sub(r"([\\`*_\[\]<>|])", r"\\\1", shown(value)) for value in row] for row in (header, *rows)]
-        for line in (lines[0], ["---"] * len(header), *lines[1:]):
-            print("| " + " | ".join(line) + " |")
+        print(markdown.table([shown(name) for name in header], (map(shown, row) for row in rows)))
     elif format == "latex":
         lines = [" & ".join(_latex(shown(value)) for value in row) + r" \\" for row in (header, *rows)]
         print(

@@ -12,6 +12,7 @@ from ..models.captioners import CAPTIONERS
 from ..storage.errors import DataError
 from .options import (
     CheckpointOption,
+    FormatOption,
     JsonOption,
     MetricsOption,
     OptionalStore,
@@ -23,10 +24,10 @@ from .options import (
     pairs,
 )
 from .running import flows
-from .tables import Format, print_notes, print_table
+from .tables import print_notes, print_table
 
 if TYPE_CHECKING:
-    from ..tasks.evaluate import Evaluation
+    from ..tasks.evaluations import Evaluation
 
 
 def train(
@@ -110,7 +111,7 @@ def sweep(
     ] = None,
     preset: PresetOption = "small",
     changes: SetOption = None,
-    format: Annotated[Format, typer.Option(help="How to print the table.")] = "markdown",
+    format: FormatOption = "markdown",
     split: Annotated[Literal["val", "test"], typer.Option(help="The split to score.")] = "val",
 ) -> None:
     """Train a grid of runs, skipping the finished ones, and print their scores."""

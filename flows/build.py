@@ -11,7 +11,7 @@ from .cluster import shard_runner
 from .progress import reporter, summarise
 from .recipes import make_request
 from .retries import TASK_OPTIONS
-from .train import keep_reported, keep_trained
+from .upkeep import keep_reported, keep_trained
 
 ingest = task(name="ingest", **TASK_OPTIONS)(Build.ingest)
 model_concepts = task(name="concepts", **TASK_OPTIONS)(Build.model_concepts)

@@ -14,7 +14,8 @@ from prefect.types.entrypoint import EntrypointType
 from ..storage.errors import DataError
 from .build import build_features
 from .project import Dataset
-from .train import evaluate, keep_trained, train
+from .train import evaluate, train
+from .upkeep import keep_trained
 
 # A build, the training that follows it, and a scheduled build that finds both busy.
 _RUNS_AT_ONCE = 3

@@ -1,7 +1,6 @@
 """Progress, for Prefect's UI and for whoever is listening in this process."""
 
 import math
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 import httpx
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
+from ..tasks import markdown
 from ..tasks.step import Report
 
 listeners: list[Report] = []
@@ -40,13 +40,6 @@ def reporter() -> Report:
 
 
 def summarise(key: str, lines: Sequence[str], header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    table = ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, *rows)]
-    table.insert(1, "|" + " --- |" * len(header))
+    cells = ([f"{value:.4f}" if isinstance(value, float) else str(value) for value in row] for row in rows)
     with suppress(httpx.HTTPError):
-        create_markdown_artifact("\n\n".join([*map(_escaped, lines), "\n".join(table)]), key=key)
-
-
-def _escaped(value: Any) -> str:
-    """Names and captions stay text, whatever Markdown or HTML they hold."""
-    text = f"{value:.4f}" if isinstance(value, float) else " ".join(str(value).split())
-    return re.sub(r"([\\`*_\[\]<>|#!&~])", r"\\\1", text)
+        create_markdown_artifact("\n\n".join([*map(markdown.escaped, lines), markdown.table(header, cells)]), key=key)

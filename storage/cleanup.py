@@ -89,15 +89,18 @@ def _shards(store: Store, number: int) -> set[str]:
 def _release_import(store: Store, name: str, deleted_runs: Sequence[str], dry_run: bool) -> list[str]:
     """Publishes a snapshot without these features, and returns their files."""
     latest = store.snapshot()
-    if name not in latest.tables or not latest.tables[name].imported:
-        known = ", ".join(name for name, table in latest.tables.items() if table.imported) or "none"
-        raise DataError(f"{store} has no imported features called {name}. It has: {known}")
+    imported = [view for view, table in latest.tables.items() if table.imported]
+    # A killed import leaves a folder that no snapshot lists.
+    if name not in (
+        known := sorted({*imported, *(path.partition("/")[0] for path in (store.root / "imports").walk())})
+    ):
+        raise DataError(f"{store} has no imported features called {name}. It has: {', '.join(known) or 'none'}")
     files = [f"imports/{name}/{file}" for file in store.root.names(f"imports/{name}")]
     pins = {f"run {r.name}": r.record().snapshot for r in store.runs() if r.name not in deleted_runs}
     for holder, number in (pins | {f"snapshot name {n}": number for n, number in store.names().items()}).items():
         if not _shards(store, number).isdisjoint(files):
             raise DataError(f"The {holder} pins a snapshot that holds {name}. Remove that first")
-    if not dry_run:
+    if name in imported and not dry_run:
         store.publish(replace(latest, tables={n: t for n, t in latest.tables.items() if n != name}), latest)
     return files
 

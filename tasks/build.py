@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ..storage.folder import Folder
@@ -13,7 +14,7 @@ from .captions import vocabulary
 from .concepts import MEMBERS, MODEL, VECTORS
 from .draft import Draft
 from .ingest import Dataset, ingest
-from .jobs import Done, Job, in_batches
+from .jobs import Done, Job, in_batches, run_job
 from .recipe import Recipe, Stage, with_needs
 from .settings import to_dict
 from .shrink import check_shrink
@@ -159,11 +160,12 @@ class Build:
             check_shrink(self.draft, self.dataset, other)
 
 
-def dry_run(request: Request) -> Summary:
-    """What a build would do, and why. It writes nothing."""
-    build = Build(replace(request, dry_run=True))
-    build.ingest()
-    for step in build.steps:
-        build.jobs(step)
-    build.model_concepts()
-    return build.publish()
+def build_here(request: Request) -> Summary:
+    """The whole build in this process, with no Prefect. A dry run says what it would do, and writes nothing."""
+    with nullcontext() if request.dry_run else request.store.build_lock():
+        build = Build(request)
+        build.ingest()
+        for step in build.steps:
+            build.record(step, map(run_job, build.jobs(step)))
+        build.model_concepts()
+        return build.publish()

@@ -20,11 +20,11 @@ from ..storage.keys import key_of
 from ..storage.snapshots import Table
 from ..storage.store import Store
 from .clip import ClipImages
+from .imports import IMPORTED
 from .jobs import Job, in_batches, run_job
 from .regions import Regions
 from .rerank import Reranker
 from .runs import decoding_settings, ensemble, home_of, tables_made_by
-from .transfer import IMPORTED
 
 if TYPE_CHECKING:
     from ..training.predict import Prediction

@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import metrics
 from ..storage.errors import DataError
 from ..storage.store import Store
-from .evaluate import stored_evaluation
+from .evaluations import stored_evaluation
 from .runs import find_run, home_of
 
 

@@ -7,17 +7,16 @@ from typing import Any
 import pyarrow.compute as pc
 
 from .. import metrics
-from ..models.captioners.settings import DecodeSettings
 from ..models.captioners.vocabulary import END, sentence
 from ..storage.errors import DataError
 from ..storage.examples import Examples
 from ..storage.features import MissingFeaturesError, read_vectors
 from ..storage.keys import fingerprint
-from ..storage.runs import Run
-from ..storage.shards import among, to_table
+from ..storage.shards import among
 from ..storage.snapshots import Snapshot
-from ..storage.store import Store, now
+from ..storage.store import Store
 from .clip import ClipImages
+from .evaluations import Evaluation, save_evaluation
 from .rerank import Reranker
 from .runs import StoredRun, coco_caveat, decoding_settings, ensemble, home_of
 from .settings import to_dict
@@ -37,18 +36,6 @@ class EvaluateRequest:
     changes: Mapping[str, Any] = field(default_factory=dict)
     on: Store | None = None  # the store whose latest images are captioned, if not the run's own
     skip_trained: bool = False
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    evaluation_id: str
-    run: str
-    split: str
-    scores: dict[str, float]
-    signature: str
-    caveats: list[str]
-    image_ids: list[str]
-    captions: list[str]
 
 
 def evaluate(request: EvaluateRequest, report: Report = no_report) -> Evaluation:
@@ -95,7 +82,7 @@ def evaluate(request: EvaluateRequest, report: Report = no_report) -> Evaluation
         examples.images["image_id"].to_pylist(),
         captions,
     )
-    _save(first.run, evaluation, details, decode, per_image)
+    save_evaluation(first.run, evaluation, details, decode, per_image)
     return evaluation
 
 
@@ -152,45 +139,3 @@ def _clip_scores(
         return None
     step = ClipImages.that_made(snapshot.tables["clip"].made_by)
     return metrics.clip_score(images, step.embed_texts([metrics.CLIP_PREFIX + text for text in captions], compute))
-
-
-def _save(run: Run, evaluation: Evaluation, details: dict, decode: DecodeSettings, per_image: dict) -> None:
-    def rows(kind: str, **columns: Any) -> Any:
-        count = len(next(iter(columns.values())))
-        shared = ("evaluation_id", "run", "split", "caveats")
-        return to_table(kind, columns | {name: [getattr(evaluation, name)] * count for name in shared})
-
-    settings = details | to_dict(decode) | {"created": now()}
-    tables = {
-        "evaluations": rows("evaluations", **{name: [value] for name, value in settings.items()}),
-        "predictions": rows("predictions", image_id=evaluation.image_ids, caption=evaluation.captions, **per_image),
-        "scores": rows("scores", metric=list(evaluation.scores), value=list(evaluation.scores.values())),
-    }
-    run.save_evaluation(evaluation.evaluation_id, tables)
-    if home := home_of(run):
-        home.refresh_views()
-
-
-def stored_evaluation(run: Run, split: str) -> Evaluation | None:
-    """The run's latest evaluation of its best checkpoint on its own images, with its own decoding settings."""
-    record = run.record()
-    usual = record.settings["decode"] | {"run": run.name, "split": split, "other_store": None}
-    usual["checkpoint"] = run.checkpoint().removesuffix(".safetensors")
-    rows = [run.evaluation_table(name, "evaluations").to_pylist()[0] for name in run.evaluations()]
-    matching = [row for row in rows if all(row.get(name, value) == value for name, value in usual.items())]
-    if not matching:
-        return None
-    row = max(matching, key=lambda row: (row["images"], row["created"]))
-    scores, predictions = (
-        run.evaluation_table(row["evaluation_id"], kind).to_pydict() for kind in ("scores", "predictions")
-    )
-    return Evaluation(
-        row["evaluation_id"],
-        run.name,
-        split,
-        dict(zip(scores["metric"], scores["value"], strict=True)),
-        row["signature"],
-        row["caveats"],
-        predictions["image_id"],
-        predictions["caption"],
-    )

@@ -126,11 +126,15 @@ def ensemble(names: str, store: Store | None) -> list[StoredRun]:
     return members
 
 
+def compute_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(changes) if key.startswith("compute.")}
+
+
 def split_compute(changes: Mapping[str, Any]) -> tuple[dict[str, Any], ComputeSettings]:
     """`compute.` settings say how to run, and are no part of what a run is."""
-    flat = dict(flatten(changes))
-    compute = {key: flat.pop(key) for key in list(flat) if key.startswith("compute.")}
-    return flat, override(_Use(DecodeSettings(), ComputeSettings()), compute).compute
+    compute = compute_changes(changes)
+    others = {key: value for key, value in flatten(changes) if key not in compute}
+    return others, override(_Use(DecodeSettings(), ComputeSettings()), compute).compute
 
 
 def decoding_settings(stored: StoredRun, changes: Mapping[str, Any]) -> tuple[DecodeSettings, ComputeSettings]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..storage.errors import DataError
-from .evaluate import Evaluation
+from .evaluations import Evaluation
 
 MAX_RUNS = 1000
 _POS = ["pos-sat", "pos-dat"]

@@ -57,18 +57,10 @@ def server():
 def build():
     """Runs a build's steps in this process with no Prefect, for tests of the store and the steps."""
     from capmill.flows.recipes import make_request
-    from capmill.tasks.build import Build
-    from capmill.tasks.jobs import run_job
+    from capmill.tasks.build import build_here
 
     def run(source, store, stages=None, settings=None, recipe=None, **options):
-        request = make_request(source and str(source), str(store), recipe, settings, stages, **options)
-        with request.store.build_lock():
-            work = Build(request)
-            work.ingest()
-            for step in work.steps:
-                work.record(step, map(run_job, work.jobs(step)))
-            work.model_concepts()
-            return work.publish()
+        return build_here(make_request(source and str(source), str(store), recipe, settings, stages, **options))
 
     return run
 

@@ -7,6 +7,9 @@ from ..errors import DataError
 from .files import Files, coco_id, folder_of, last_part, normal_name
 from .listing import Item, Listing, SourceSettings
 from .splits import split_in_name
+from .text import expecting
+
+_NEEDS = "`images` with id and file_name, and `annotations` with image_id and caption"
 
 
 def find(files: Files) -> list[str]:
@@ -17,14 +20,8 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     listing = Listing()
     # The two years hold the same pictures and captions, so each picture is taken once, from the later.
     for path in sorted(paths, key=lambda path: (re.findall(r"20\d\d", path)[-1:] != ["2017"], path)):
-        document = files.json(path)
-        try:
-            _add(listing, document, path)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise DataError(
-                f"{files.root.path(path)} is not COCO caption JSON ({type(error).__name__}: {error}). It needs "
-                "`images` with id and file_name, and `annotations` with image_id and caption"
-            ) from None
+        with expecting(files.root.path(path), "COCO caption JSON", _NEEDS):
+            _add(listing, files.json(path), path)
     listing.coco = any(coco_id(item.file_name) for item in listing.items.values())
     return listing
 

@@ -6,6 +6,9 @@ from ..errors import DataError
 from .files import Files, coco_id, normal_name
 from .listing import Item, Listing, SourceSettings
 from .splits import KARPATHY_FILE, split_called
+from .text import expecting
+
+_NEEDS = "`images`, each with filename, split and sentences"
 
 
 def find(files: Files) -> list[str]:
@@ -18,15 +21,9 @@ def find(files: Files) -> list[str]:
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     listing = Listing()
     for path in paths:
-        document = files.json(path)
-        try:
-            for image in document["images"]:
+        with expecting(files.root.path(path), "in Karpathy's format", _NEEDS):
+            for image in files.json(path)["images"]:
                 _add(listing, image, path)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise DataError(
-                f"{files.root.path(path)} is not in Karpathy's format ({type(error).__name__}: {error}). "
-                "It needs `images`, each with filename, split and sentences"
-            ) from None
     return listing
 
 

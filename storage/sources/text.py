@@ -1,6 +1,8 @@
 """Caption files as text, lines and JSON. A failure names the file, the line and the cause."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..errors import DataError
@@ -45,3 +47,12 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """The lines that hold something. `str.splitlines` would also break at separators inside a caption."""
     return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"')]
+
+
+@contextmanager
+def expecting(path: str, layout: str, needs: str) -> Iterator[None]:
+    """Explains the errors of walking through JSON that has another shape."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path} is not {layout} ({type(error).__name__}: {error}). It needs {needs}") from None

@@ -7,7 +7,7 @@ import pytest
 from capmill.flows.recipes import make_request
 from capmill.storage.errors import DataError
 from capmill.storage.store import Store
-from capmill.tasks.build import dry_run
+from capmill.tasks.build import build_here
 from tests.small import MOST, TEXT, Source, assert_same, computed, contents, files, tiny_clip
 
 
@@ -71,7 +71,9 @@ def test_random_edits_redo_just_the_affected_work_and_match_a_fresh_build(seed, 
     for turn in range(5):
         for number in range(chance.randint(1, 3) if turn else 0):
             edit(source, settings, chance, 100 + 10 * turn + number)
-        foreseen = dry_run(make_request(str(source), str(store), None, settings, MOST, allow_shrink=True))
+        foreseen = build_here(
+            make_request(str(source), str(store), None, settings, MOST, allow_shrink=True, dry_run=True)
+        )
         done = computed(build(source, store, MOST, settings, allow_shrink=True))
         assert computed(foreseen) == done
         for table, items in inputs(source, settings).items():
@@ -99,13 +101,13 @@ def test_a_setting_redoes_only_the_table_that_it_shapes(tmp_path, build):
 
 def test_a_dry_run_writes_nothing(tmp_path, build, settings):
     source, store = Source(tmp_path / "source", 12), tmp_path / "store"
-    dry_run(make_request(str(source), str(store), None, settings, MOST))
+    build_here(make_request(str(source), str(store), None, settings, MOST, dry_run=True))
     assert not store.exists()
     build(source, store, MOST, settings)
     source.add(50)
     next(store.glob("shards/tags/*/*.parquet")).write_bytes(b"damaged")
     before = files(store)
-    summary = dry_run(make_request(None, str(store)))
+    summary = build_here(make_request(None, str(store), dry_run=True))
     assert files(store) == before
     assert {work.table: work.why for work in summary.work}.items() >= {
         ("tags", "damaged shards"),

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from capmill.flows.train import keep_trained
+from capmill.flows.upkeep import keep_trained
 from capmill.storage.store import Store
 from capmill.tasks.retraining import run_to_keep
 from capmill.tasks.train import TrainRequest

@@ -13,7 +13,8 @@ from capmill.models.captioners import CAPTIONERS
 from capmill.models.text import TAGS
 from capmill.storage.folder import Folder
 from capmill.storage.store import Store
-from capmill.tasks.evaluate import EvaluateRequest, evaluate, stored_evaluation
+from capmill.tasks.evaluate import EvaluateRequest, evaluate
+from capmill.tasks.evaluations import stored_evaluation
 from capmill.tasks.runs import coco_caveat
 from capmill.tasks.scenes import write_scenes
 from capmill.training.checkpoints import load_checkpoint

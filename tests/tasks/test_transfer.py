@@ -9,7 +9,8 @@ from capmill.storage.cleanup import collect
 from capmill.storage.feature_files import WRITERS, Classes, ImageFeatures, read_features, write_features
 from capmill.storage.store import Store
 from capmill.tasks.evaluate import EvaluateRequest, evaluate
-from capmill.tasks.transfer import export_captions, export_features, import_features
+from capmill.tasks.exports import export_captions, export_features
+from capmill.tasks.imports import import_features
 
 FEATURES = "SELECT image_id, features FROM {} ORDER BY 1"
 
@@ -81,12 +82,22 @@ def test_a_run_on_imported_features_needs_no_pictures_and_refuses_new_ones(bare,
     ],
 )
 def test_a_bad_import_is_named_and_leaves_nothing(bare, tmp_path, ids, cut, message, monkeypatch):
-    monkeypatch.setattr("capmill.tasks.transfer._SHARD_ROWS", 10)
+    monkeypatch.setattr("capmill.tasks.imports._SHARD_ROWS", 10)
     write_features(path := tmp_path / "some.tsv", records(ids), "tsv")
     path.write_bytes(path.read_bytes()[: -cut or None])
     with pytest.raises(DataError, match=message):
         import_features([path], Store.at(bare))
     assert Store.at(bare).numbers() == [1] and not list(bare.glob("imports/*/*"))
+
+
+def test_what_a_killed_import_left_goes_only_by_name(bare):
+    (left := bare / "imports/regions/0.parquet").parent.mkdir(parents=True)
+    left.write_bytes(b"a shard")
+    collect(Store.at(bare), 1)
+    assert left.exists()
+    assert collect(Store.at(bare), 1, imports=["regions"]).files == 1 and not left.exists()
+    with pytest.raises(DataError, match="It has: none"):
+        collect(Store.at(bare), 1, imports=["regions"])
 
 
 def test_missing_features_are_never_filled_in(bare, train, rows, tmp_path):
