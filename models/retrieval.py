@@ -1,12 +1,18 @@
 """Train captions that CLIP finds for a picture, and the words that they agree on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
-NEIGHBOURS, WORDS = 48, 24
-_BLOCK = 512
+WORDS = 24
+# Some captions are near every picture. Each is marked down by this share of its cosine to its nearest few.
+_HANDICAP, _NEAREST, _MOST_PICTURES = 0.75, 32, 8192
+# In standard deviations of the cosines, whose spread differs from one CLIP to another.
+_TEMPERATURE = 0.35
+_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -14,33 +20,50 @@ class CaptionIndex:
     embeddings: np.ndarray  # (captions, width) float16
     words: np.ndarray  # (captions, longest) word ids, padded with 0
     owners: np.ndarray  # (captions,) a number for each caption's picture, from the hash of its bytes
+    handicaps: np.ndarray  # (captions,)
+    temperature: np.ndarray  # (1,)
 
-    def nearest(self, images: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """(images, NEIGHBOURS) captions, nearest first, and never a picture's own. Too few are padded with -1."""
-        captions, found = torch.from_numpy(self.embeddings).float(), []
+    @classmethod
+    def fit(
+        cls, embeddings: np.ndarray, words: np.ndarray, owners: np.ndarray, images: np.ndarray, image_owners: np.ndarray
+    ) -> "CaptionIndex":
+        """`images` are embeddings of train pictures, in a random order."""
+        pictures, others = torch.from_numpy(images[:_MOST_PICTURES]), image_owners[:_MOST_PICTURES]
+        handicaps, variances = [], []
+        for start in range(0, len(embeddings), _BLOCK):
+            cosines = torch.from_numpy(embeddings[start : start + _BLOCK]).float() @ pictures.T
+            variances.append(cosines.var(correction=0))
+            cosines.masked_fill_(torch.from_numpy(owners[start : start + _BLOCK, None] == others), 0)
+            handicaps.append(_HANDICAP * cosines.topk(min(_NEAREST, len(pictures))).values.mean(1))
+        temperature = _TEMPERATURE * torch.stack(variances).mean(0, keepdim=True).sqrt().clamp(min=1e-3)
+        return cls(embeddings.astype(np.float16), words, owners, torch.cat(handicaps).numpy(), temperature.numpy())
+
+    def common_words(self, images: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """(images, WORDS, 2): the words most typical of each picture's captions, and the share of them that has each.
+
+        Captions count by a softmax of their cosine to the picture. A picture's own never count.
+        """
+        captions, users, starts, rarity = self._tables
+        found = []
         for start in range(0, len(images), _BLOCK):
             block = slice(start, start + _BLOCK)
-            cosines = torch.from_numpy(images[block]) @ captions.T
-            cosines.masked_fill_(torch.from_numpy(owners[block, None] == self.owners), -torch.inf)
-            best, places = cosines.topk(min(NEIGHBOURS, len(captions)))
-            found.append(places.masked_fill(best.isinf(), -1).numpy())
-        return np.concatenate(found)
+            scores = (torch.from_numpy(images[block]) @ captions.T).sub_(torch.from_numpy(self.handicaps))
+            scores.div_(float(self.temperature[0]))
+            scores.masked_fill_(torch.from_numpy(owners[block, None] == self.owners), -torch.inf)
+            weights = scores.softmax(1).nan_to_num_().T.contiguous()
+            shares = torch.nn.functional.embedding_bag(users, weights, starts, mode="sum").T
+            chosen = (shares * rarity).argsort(descending=True, stable=True)[:, :WORDS]
+            found.append(torch.stack([chosen.float(), shares.gather(1, chosen)], -1))
+        return torch.cat(found).numpy()
 
-    def common_words(self, neighbours: np.ndarray) -> np.ndarray:
-        """(images, WORDS, 2): the words most typical of the nearest captions, and the share of them that has each."""
-        size = max(int(self.words.max()) + 1, WORDS)
-        distinct = np.sort(self.words, axis=1)
-        distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = 0
-        rarity = np.log(len(distinct) / np.maximum(np.bincount(distinct.ravel(), minlength=size), 1))
-        result = np.zeros((len(neighbours), WORDS, 2), np.float32)
-        for row, nearest in enumerate(neighbours):
-            nearest = nearest[nearest >= 0]
-            weights = 1 / np.sqrt(np.arange(len(nearest)) + 4)
-            shares = np.bincount(distinct[nearest].ravel(), np.repeat(weights, distinct.shape[1]), size)
-            shares[0] = 0
-            chosen = np.argsort(-shares * rarity, kind="stable")[:WORDS]
-            result[row, :, 0], result[row, :, 1] = chosen, shares[chosen] / max(weights.sum(), 1e-9)
-        return result
+    @cached_property
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The embeddings in float32; the captions that use each word, and where each word's start; its rarity."""
+        count, (rows, columns) = len(self.words), self.words.nonzero()
+        pairs = torch.from_numpy(self.words[rows, columns].astype(np.int64) * count + rows).unique()
+        uses = (pairs // count).bincount(minlength=WORDS)
+        rarity = (count / uses.clamp(min=1)).log()
+        return torch.from_numpy(self.embeddings).float(), pairs % count, uses.cumsum(0) - uses, rarity
 
 
 def owner_numbers(keys: list[str]) -> np.ndarray:

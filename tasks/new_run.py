@@ -36,7 +36,7 @@ def create_run(store: Store, run: Run, intent: Intent) -> None:
         run.save_table("concept_model", concepts := _concepts(store, intent))
         matrix = vectors(concepts["weights"])
     if kind.uses_retrieval:
-        save_index(run, index := make_index(store, snapshot, intent.train, words, record.features["clip"]))
+        save_index(run, index := make_index(store, snapshot, intent.train, words, tables["clip"]))
     sample = InputLoader(store, tables, reads, images[:1], matrix, index).sample(1, torch.device("cpu"))
     seen = {"key": images["key"], "image_id": images["image_id"], "coco": [snapshot.coco] * len(images)}
     trained = [to_table("trained", seen)]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..models.captioners.search import Hypothesis
 
 CLIP_WEIGHT = 20  # of the cosine, which is added to the beam's own score
-_MOST_CANDIDATES = 16
+_MOST_CANDIDATES = 32
 
 
 class Reranker:

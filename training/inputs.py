@@ -46,8 +46,7 @@ class InputLoader:
             blocks = np.array_split(self.vectors["embedding"], 1 + len(keys) // 8192)
             self.vectors["concepts"] = np.concatenate([concept_vectors(block, concept_matrix) for block in blocks])
         if index is not None:
-            neighbours = index.nearest(self.vectors["embedding"], owner_numbers(keys))
-            self.vectors["retrieved"] = index.common_words(neighbours)
+            self.vectors["retrieved"] = index.common_words(self.vectors["embedding"], owner_numbers(keys))
         self.groups = next(iter(self.readers.values())).groups if self.readers else np.arange(len(keys))
 
     def in_order(self) -> np.ndarray:

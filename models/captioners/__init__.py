@@ -15,6 +15,7 @@ CAPTIONERS = {
     "pos-dat": "pos.DualAttentionCaptioner",
     "cm-lstm": "lstm.ConceptLstm",
     "cm-meta": "meta.ConceptMeta",
+    "pos-meta": "combined.PosMeta",
     "fusion": "fusion.Fusion",
 }
 

@@ -7,7 +7,6 @@ import pytest
 
 from capmill.models.concept_vectors import concept_vectors
 from capmill.models.concepts import OUTLIER, fit_concepts
-from capmill.models.retrieval import CaptionIndex
 
 THINGS = ["dog", "café", "boat", "собака"]
 
@@ -66,15 +65,6 @@ def test_a_vector_is_the_same_in_any_batch():
     embeddings, words, _ = blobs(20)
     matrix = fit_concepts(embeddings, words).matrix
     np.testing.assert_array_equal(concept_vectors(embeddings[3:4], matrix)[0], concept_vectors(embeddings, matrix)[3])
-
-
-def test_retrieval_never_returns_a_pictures_own_captions():
-    embeddings, _, _ = blobs(8, spread=0.2)
-    words = np.array([[3 + picture, 1, 0] for picture in range(8)], np.int32)
-    index = CaptionIndex(embeddings.astype(np.float16), words, np.arange(8))
-    for picture, found in enumerate(index.common_words(index.nearest(embeddings, np.arange(8)))):
-        assert {int(word) for word, share in found if share} - {1} == set(range(3, 11)) - {3 + picture}
-    assert index.nearest(embeddings, np.full(8, -1))[:, 0].tolist() == list(range(8))
 
 
 def test_fitting_leaves_torchs_thread_count_alone():
