@@ -12,16 +12,18 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from .concept_vectors import fit_matrix
+from .lazy_numba import compiling_on_first_use
 
 # Importing UMAP resets the thread count of the OpenMP that Numba shares with torch, and BERTopic imports it.
 _threads = torch.get_num_threads()
 try:
-    from bertopic import BERTopic
-    from bertopic.cluster import BaseCluster
-    from bertopic.dimensionality import BaseDimensionalityReduction
-    from bertopic.representation._mmr import mmr
-    from bertopic.vectorizers import ClassTfidfTransformer
-    from umap.umap_ import UMAP
+    with compiling_on_first_use():
+        from bertopic import BERTopic
+        from bertopic.cluster import BaseCluster
+        from bertopic.dimensionality import BaseDimensionalityReduction
+        from bertopic.representation._mmr import mmr
+        from bertopic.vectorizers import ClassTfidfTransformer
+        from umap.umap_ import UMAP
 finally:
     torch.set_num_threads(_threads)
 

@@ -14,7 +14,7 @@ from .device import Hardware
 
 Activation = Literal["none", "relu", "gelu", "swish"]
 _ACTIVATIONS = {"none": nn.Identity(), "relu": torch.relu_, "gelu": functional.gelu, "swish": functional.silu}
-_SHORT = 128
+_SHORT = 512
 _onednn: Any = torch.ops.mkldnn
 
 
