@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -22,6 +23,8 @@ from .weights import Weights, hub_weights, local_weights
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SMALLEST_SIDE = 224
 _LONGEST_TO_SHORTEST = 1333 / 800
+# Small pictures share the cost of reading the weights, and more pixels than this outgrow a CPU's cache.
+_CPU_PIXELS = 640_000
 
 
 def find_weights(name: str, revision: str | None = None) -> Weights:
@@ -67,26 +70,28 @@ class Detr:
             ) from error
 
     @torch.inference_mode()
-    def __call__(self, images: list[Image]) -> list[Regions]:
+    def __call__(self, images: Iterable[Image]) -> list[Regions]:
         # Padding would make features depend on an image's neighbours, so only equal sizes share a batch.
-        by_size: dict[tuple[int, int], list[int]] = defaultdict(list)
+        by_size: dict[tuple[int, int], list[tuple[int, tuple[int, int], Tensor]]] = defaultdict(list)
         for index, image in enumerate(images):
-            by_size[input_size(*image.size, self.size, self.enlarge)].append(index)
+            size = input_size(*image.size, self.size, self.enlarge)
+            by_size[size].append((index, image.size, resize(image, *size, "bilinear")))
         found: dict[int, Regions] = {}
-        for size, indices in by_size.items():
-            pixels = [resize(images[index], *size, "bilinear") for index in indices]
-            outputs = self.network(normalize(pixels, _MEAN, _STD, self.hardware))
-            for index, *output in zip(indices, *outputs, strict=True):
-                found[index] = self._regions(images[index], *output)
-        return [found[index] for index in range(len(images))]
+        for (height, width), alike in by_size.items():
+            count = max(1, _CPU_PIXELS // (height * width)) if self.hardware.device.type == "cpu" else len(alike)
+            for start in range(0, len(alike), count):
+                indices, originals, pixels = zip(*alike[start : start + count], strict=True)
+                outputs = self.network(normalize(pixels, _MEAN, _STD, self.hardware))
+                found.update(zip(indices, map(self._regions, originals, *outputs), strict=True))
+        return [found[index] for index in sorted(found)]
 
-    def _regions(self, image: Image, maps: Tensor, logits: Tensor, boxes: Tensor) -> Regions:
+    def _regions(self, original: tuple[int, int], maps: Tensor, logits: Tensor, boxes: Tensor) -> Regions:
         scores, labels = logits.softmax(-1)[:, :-1].max(-1)
         kept = choose_boxes(scores, self.adaptive, self.threshold)
         centre, half = boxes[kept, :2], boxes[kept, 2:] / 2
         corners = torch.cat([centre - half, centre + half], dim=-1).clamp(0, 1)
         return Regions(
-            (corners.cpu() * torch.tensor(image.size * 2)).numpy(),
+            (corners.cpu() * torch.tensor(original * 2)).numpy(),
             [self.labels.get(str(label), f"LABEL_{label}") for label in labels[kept].tolist()],
             scores[kept].cpu().numpy(),
             pool(maps, corners).half().cpu().numpy(),

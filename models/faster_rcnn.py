@@ -1,5 +1,6 @@
 """Bottom-up features (Anderson et al., 2018) from a C4 Faster R-CNN on stock detectron2."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class FasterRcnn:
             _check_names(ATTRIBUTES, self.attributes, head.attr_score.out_features - 1)
         self.network = Network(stock, settings, hardware)
 
-    def __call__(self, images: list[Image]) -> list[Regions]:
+    def __call__(self, images: Iterable[Image]) -> list[Regions]:
         # One at a time: padding would make features depend on an image's neighbours.
         return [self._choose(self.propose(image)) for image in images]
 

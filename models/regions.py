@@ -1,5 +1,6 @@
 """What every region extractor gives, and how it picks its boxes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,7 +24,7 @@ class Regions(NamedTuple):
 class Detector(Protocol):
     """Called from several threads at once, so it keeps no state between calls."""
 
-    def __call__(self, images: list[Image]) -> list[Regions]: ...
+    def __call__(self, images: Iterable[Image]) -> list[Regions]: ...
 
 
 def choose_boxes(scores: Tensor, adaptive: bool, threshold: float) -> Tensor:

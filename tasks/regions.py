@@ -64,7 +64,7 @@ def trained_on_coco(made_by: dict[str, Any]) -> bool:
 
 class Regions(Step[RegionSettings]):
     settings_class = RegionSettings
-    kind, stage, reads, shard_rows, batches = "regions", "regions", "images", 256, (2, 16)
+    kind, stage, reads, shard_rows, batches = "regions", "regions", "images", 256, (8, 16)
 
     @property
     def made_by(self) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class Regions(Step[RegionSettings]):
         detector = load_once(build, options.pop("weights"), self.revision, compute.hardware(), **options)
 
         def detect(images: Iterator[Any]) -> dict[str, Any]:
-            found = detector(list(images))
+            found = detector(images)
             columns = {name: [getattr(regions, name) for regions in found] for name in found[0]._fields}
             return columns | {"boxes": [boxes.tolist() for boxes in columns["boxes"]]}
 
