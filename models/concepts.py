@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
 from hdbscan import HDBSCAN
@@ -14,18 +15,18 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 from .concept_vectors import fit_matrix
 from .lazy_numba import compiling_on_first_use
 
-# Importing UMAP resets the thread count of the OpenMP that Numba shares with torch, and BERTopic imports it.
+# Numba shares its OpenMP with torch, and resets the thread count as it starts. Asking for its own count starts it now.
 _threads = torch.get_num_threads()
-try:
-    with compiling_on_first_use():
-        from bertopic import BERTopic
-        from bertopic.cluster import BaseCluster
-        from bertopic.dimensionality import BaseDimensionalityReduction
-        from bertopic.representation._mmr import mmr
-        from bertopic.vectorizers import ClassTfidfTransformer
-        from umap.umap_ import UMAP
-finally:
-    torch.set_num_threads(_threads)
+numba.get_num_threads()
+torch.set_num_threads(_threads)
+
+with compiling_on_first_use():
+    from bertopic import BERTopic
+    from bertopic.cluster import BaseCluster
+    from bertopic.dimensionality import BaseDimensionalityReduction
+    from bertopic.representation._mmr import mmr
+    from bertopic.vectorizers import ClassTfidfTransformer
+    from umap.umap_ import UMAP
 
 NEIGHBOURS, DIMENSIONS, DIVERSITY = 15, 5, 0.3
 EXEMPLARS, KEYWORDS = 9, 10
