@@ -13,7 +13,7 @@ from torch.nn import functional
 from .device import Hardware
 
 Activation = Literal["none", "relu", "gelu", "swish"]
-_ACTIVATIONS = {"none": nn.Identity(), "relu": torch.relu_, "gelu": functional.gelu, "swish": functional.silu}
+_ACTIVATIONS = {"none": nn.Identity(), "relu": torch.relu_, "gelu": functional.gelu, "swish": nn.SiLU(inplace=True)}
 _SHORT = 512
 _onednn: Any = torch.ops.mkldnn
 
@@ -33,7 +33,9 @@ class Linear(nn.Module):
     ) -> None:
         super().__init__()
         self.activation = activation
-        self.fused = _uses_onednn(hardware)
+        # Short of AVX-512, the stock float32 product is a fifth faster than oneDNN's, fusing included.
+        narrow = hardware.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() != "AVX512"
+        self.fused = _uses_onednn(hardware) and not narrow
         weight = weight.detach().to(hardware.device, hardware.dtype).contiguous()
         self.weight = _onednn._reorder_linear_weight(weight, 512) if self.fused else weight
         self.bias = None if bias is None else bias.detach().to(hardware.device, hardware.dtype)
@@ -75,7 +77,8 @@ class Conv(nn.Module):
         self.shape = (list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups)
         self.bias = bias.to(hardware.device, hardware.dtype)
         self.weight = weight.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)
-        if self.fused:
+        # In float32 the best layout follows the input's size, and changing from another costs ten times the arithmetic.
+        if self.fused and hardware.dtype != torch.float32:
             typical_input = [1, inputs, 24, 32]
             self.weight = _onednn._reorder_convolution_weight(self.weight, *self.shape, typical_input)
 
