@@ -64,9 +64,9 @@ def queries(folder: Path) -> str:
 
 
 def loader(folder: Path) -> str:
-    from loading import epoch, rates
-
     from capmill.training.inputs import InputLoader
+
+    from .loading import epoch, rates
 
     store = Store.at(folder / "store")
     tables = store.snapshot().tables

@@ -2,11 +2,12 @@
 
 import ast
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
 import zipfile
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import pytest
@@ -26,8 +27,8 @@ SETTINGS = ("capmill.training.settings", "capmill.training.presets")
 BANNED = {"models": {"duckdb"}, "metrics": {"torch"}, "storage": {"torch"}, "training": {"duckdb", "pydantic"}}
 
 
-def imports(path):
-    package = ".".join(["capmill", *path.relative_to(ROOT).parent.parts])
+def imports(path, namespace=("capmill",)):
+    package = ".".join([*namespace, *path.relative_to(ROOT).parent.parts])
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -46,6 +47,17 @@ def test_import_directions(folder):
             assert rest[0] in {folder, *MAY_IMPORT[folder]}, f"{path} imports {name}"
         assert top not in BANNED.get(folder, ()), f"{path} imports {name}"
         assert folder == "flows" or not top.startswith("prefect"), f"{path} imports {name}"
+
+
+def test_the_benchmarks_import_only_what_exists():
+    names = {name for path in (ROOT / "benchmarks").glob("*.py") for name in imports(path, ())}
+    assert "capmill.training.inputs.InputLoader" in names
+    for name in sorted(names):
+        top = name.partition(".")[0]
+        if top == "capmill":
+            pkgutil.resolve_name(name)
+        elif top != "detectron2":
+            assert find_spec(top), name
 
 
 def loaded(*arguments):
