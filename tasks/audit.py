@@ -1,7 +1,9 @@
 """Finds what spoils experiments: pictures in two splits, captions that do not fit, and unknown words."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -9,7 +11,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from PIL.Image import Image
 
 from ..storage import shards
 from ..storage.folder import Folder
@@ -26,7 +27,7 @@ from .step import Report, no_report
 # CLIP proposes pairs: each picture's nearest in another split, and those almost as near. Their pixels decide.
 _LEAST_COSINE, _ALMOST, _CANDIDATES = 0.8, 0.02, 3
 _LEAST_COSINE_UNSEEN = 0.95  # decides instead where a file cannot be read
-_BLOCK_CELLS = 2**24
+_BLOCK_CELLS, _MOST_THREADS = 2**24, 4
 _UNREAD = (
     "{:,} pairs of similar pictures could not be compared, because a file cannot be read. Only the closest are listed, "
     "as unconfirmed. If the dataset has moved, build again from its new place."
@@ -124,22 +125,25 @@ def _near_duplicates(
     rows, found, unread = images.select(["image_id", "split", "key", "path"]).to_pylist(), [], 0
     pairs = [(rows[a], rows[b], cosine) for a, b, cosine in _candidates(embeddings, images["split"].to_numpy())]
     pairs = [(one, other, cosine) for one, other, cosine in pairs if one["key"] != other["key"]]
-    for done, (one, other, cosine) in enumerate(pairs, 1):
-        names = one["image_id"], one["split"], other["image_id"], other["split"]
-        try:
-            score = resemblance(_picture(pictures, one["path"]), _picture(pictures, other["path"]))
-            if score >= settings.min_resemblance:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        scores = pool.map(lambda pair: _compare(pictures, pair[0]["path"], pair[1]["path"]), pairs)
+        for done, ((one, other, cosine), score) in enumerate(zip(pairs, scores, strict=True), 1):
+            names = one["image_id"], one["split"], other["image_id"], other["split"]
+            if score is None:
+                unread += 1
+                if cosine >= _LEAST_COSINE_UNSEEN:
+                    found.append(Duplicate("unconfirmed", cosine, *names))
+            elif score >= settings.min_resemblance:
                 found.append(Duplicate("near", score, *names))
-        except UnreadableError:
-            unread += 1
-            if cosine >= _LEAST_COSINE_UNSEEN:
-                found.append(Duplicate("unconfirmed", cosine, *names))
-        report("pairs", done, len(pairs))
+            report("pairs", done, len(pairs))
     return sorted(found, key=lambda duplicate: (duplicate.kind, -duplicate.score, duplicate)), unread
 
 
-def _picture(pictures: Folder, path: str) -> Image:
-    return load_image(read_image(pictures, path))
+def _compare(pictures: Folder, *paths: str) -> float | None:
+    try:
+        return resemblance(*(load_image(read_image(pictures, path)) for path in paths))
+    except UnreadableError:
+        return None
 
 
 def _candidates(embeddings: np.ndarray, splits: np.ndarray) -> Iterator[tuple[int, int, float]]:

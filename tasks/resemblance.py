@@ -1,6 +1,7 @@
 """Whether one picture is a copy or a crop of another, from their edges."""
 
 import numpy as np
+from numpy import fft
 from PIL import Image
 
 _SIDE, _SMALLEST_CROP, _KEPT_SIDE = 32, 0.55, 96
@@ -13,18 +14,15 @@ def resemblance(first: Image.Image, second: Image.Image) -> float:
 
 
 def _best_fit(part: Image.Image, whole: Image.Image) -> float:
-    edges = _edges(whole, _SIDE, _SIDE)
-    shape = edges.shape[1:]
-    spectrum, energy = np.fft.rfft2(edges), np.pad(np.square(edges).sum(0).cumsum(0).cumsum(1), (1, 0))
-    best = 0.0
-    for size in _sizes(part.width / part.height / (whole.width / whole.height)):
-        pattern = _edges(part, *size)
-        height, width = pattern.shape[1:]
-        products = np.fft.irfft2((spectrum * np.fft.rfft2(pattern, shape).conj()).sum(0), shape)
-        rows = energy[height:] - energy[:-height]
-        covered = (rows[:, width:] - rows[:, :-width]).clip(0)
+    sizes = list(_sizes(part.width / part.height / (whole.width / whole.height)))
+    (edges,), patterns = _edges(whole, [(_SIDE, _SIDE)]), _edges(part, sizes)
+    products = fft.irfft2((fft.rfft2(edges) * fft.rfft2(patterns).conj()).sum(1))
+    energy, best = np.pad(np.square(edges).sum(0).cumsum(0).cumsum(1), (1, 0)), 0.0
+    for (width, height), product, own in zip(sizes, products, np.square(patterns).sum((1, 2, 3)), strict=True):
+        rows = energy[height - 2 :] - energy[: 2 - height]
+        covered = np.maximum(rows[:, width - 2 :] - rows[:, : 2 - width], 0)
         # The 1 keeps two blank patches from matching.
-        fits = products[: len(covered), : covered.shape[1]] / (np.sqrt(covered * np.square(pattern).sum()) + 1)
+        fits = product[: len(covered), : covered.shape[1]] / (np.sqrt(covered * own) + 1)
         best = max(best, float(fits.max()))
     return best
 
@@ -36,8 +34,11 @@ def _sizes(aspect: float) -> set[tuple[int, int]]:
     return {size for size in sizes if min(size) >= _SIDE // 3} | {(_SIDE, _SIDE)}
 
 
-def _edges(image: Image.Image, width: int, height: int) -> np.ndarray:
-    """(6, height - 2, width - 2): each colour's slopes, flattened so that one horizon cannot outweigh the rest."""
-    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32).transpose(2, 0, 1)
-    slopes = np.concatenate([pixels[:, 2:, 1:-1] - pixels[:, :-2, 1:-1], pixels[:, 1:-1, 2:] - pixels[:, 1:-1, :-2]])
+def _edges(image: Image.Image, sizes: list[tuple[int, int]]) -> np.ndarray:
+    """Each colour's slopes at each size, padded with zeros, and flattened so that no horizon outweighs the rest."""
+    slopes = np.zeros((len(sizes), 6, _SIDE - 2, _SIDE - 2), np.float32)
+    for (width, height), place in zip(sizes, slopes, strict=True):
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32).transpose(2, 0, 1)
+        place[:3, : height - 2, : width - 2] = pixels[:, 2:, 1:-1] - pixels[:, :-2, 1:-1]
+        place[3:, : height - 2, : width - 2] = pixels[:, 1:-1, 2:] - pixels[:, 1:-1, :-2]
     return slopes / np.sqrt(np.abs(slopes) + 4)
