@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from .. import metrics
 from ..storage.errors import DataError
+from ..storage.examples import Examples
 from ..storage.store import Store
 from .evaluations import stored_evaluation
 from .runs import find_run, home_of
 
 
 def gather(systems: Sequence[str], store: str | None, references: Path | None, split: str) -> metrics.Alignment:
-    """A run's captions are those of its stored evaluation, and the references those of the first run's snapshot."""
+    """A run's captions are those of its stored evaluation, and the references those of the first run's split."""
     if len(set(systems)) < len(systems):
         raise DataError("A system is named twice. Name each once")
     opened, captions, caveats, pinned = Store.at(store) if store else None, {}, {}, []
@@ -29,12 +32,17 @@ def gather(systems: Sequence[str], store: str | None, references: Path | None, s
         pinned += [(home, run.record().snapshot)] if (home := home_of(run)) else []
     if references is not None:
         pairs = metrics.read_references(references)
-    elif pinned or opened:
-        source, number = pinned[0] if pinned or not opened else (opened, None)
-        columns = source.read(source.snapshot(number).tables["captions"], ["image_id", "raw"]).to_pydict()
-        pairs = list(zip(columns["image_id"], columns["raw"], strict=True))
+    elif pinned:
+        home, number = pinned[0]
+        pairs = _pairs(Examples.read(home, home.snapshot(number), [split]).captions)
+    elif opened:
+        pairs = _pairs(opened.read(opened.snapshot().tables["captions"]))
     else:
         raise DataError("Results files need their references. Add --references FILE, or --store DIR")
     aligned = metrics.align(captions, pairs)
     aligned.notes.extend(caveats)
     return aligned
+
+
+def _pairs(captions: pa.Table) -> list[tuple[str, str]]:
+    return list(zip(captions["image_id"].to_pylist(), captions["raw"].to_pylist(), strict=True))

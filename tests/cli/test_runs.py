@@ -25,11 +25,12 @@ def test_train_evaluate_caption_export_and_compare(server, trained, scenes, capm
     (found,) = capmill("caption", tmp_path / "model", picture, "--json").json()
     assert (found["image"], found["caption"]) == (str(picture), first["caption"])
 
-    compared = capmill(
-        "compare", "meta", tmp_path / "sat.json", "--store", store, "--metrics", "cider", "--json"
-    ).json()
+    compared = capmill("compare", "meta", tmp_path / "sat.json", "--store", store, "--metrics", "cider", "--json")
+    assert "Not scored" not in compared.stderr
     ((meta,),) = rows(store, "SELECT value FROM scores WHERE run = 'meta' AND metric = 'CIDEr'")
-    assert [estimate["value"] for estimate in compared["scores"]] == pytest.approx([meta, scores["CIDEr"]])
+    assert [estimate["value"] for estimate in compared.json()["scores"]] == pytest.approx([meta, scores["CIDEr"]])
+    alone = capmill("compare", tmp_path / "sat.json", "--store", store, "--metrics", "cider", "--json").json()
+    assert alone["scores"][0]["value"] == pytest.approx(scores["CIDEr"])
 
 
 def test_a_sweep_skips_finished_runs(server, store, capmill, tiny):
