@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from capmill.models.device import keep_freed_memory
 from capmill.storage import shards
 from capmill.storage.snapshots import Table
 from capmill.storage.store import Store
@@ -44,6 +45,7 @@ def npz_epoch(files: list[Path]) -> int:
 
 def rates(read: Callable[[], int], files: list[Path]) -> list[int]:
     """Images a second, from the disk and then from the page cache."""
+    keep_freed_memory()  # as the training loop does
     forget(files)
     found = []
     for _ in ("cold", "warm"):

@@ -66,13 +66,15 @@ def queries(folder: Path) -> str:
 def loader(folder: Path) -> str:
     from capmill.training.inputs import InputLoader
 
-    from .loading import epoch, rates
+    from .loading import epoch, npz_rates, rates
 
     store = Store.at(folder / "store")
     tables = store.snapshot().tables
     inputs = InputLoader(store, tables, ["grid", "embedding"], store.read(tables["images"]))
     cold, warm = rates(lambda: epoch(inputs), [folder / "store" / shard.path for shard in tables["clip"].shards])
-    return f"two epochs: {cold:,} images/s cold, {warm:,} warm"
+    with tempfile.TemporaryDirectory() as scratch:
+        usual = npz_rates(Path(scratch))
+    return f"{cold:,} images/s cold and {warm:,} warm: {cold / usual[0]:.1f} and {warm / usual[1]:.1f} times npz"
 
 
 def bertopic(folder: Path) -> str:
