@@ -32,7 +32,7 @@ test: install
 	$(BIN)/pytest
 
 test-paper: install-paper
-	CAPMILL_REQUIRE_DETECTRON2=1 .conda/bin/python -m pytest -m detectron2 tests/models tests/tasks/test_paper_recipe.py
+	CAPMILL_REQUIRE_DETECTRON2=1 .conda/bin/python -m pytest -m detectron2 tests/models tests/tasks/stages/test_paper_recipe.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ..metrics import Idf, MetricError, compare, score
     from ..models.errors import ModelError
     from ..storage.errors import DataError
-    from ..tasks.caption import Caption, Captioner
+    from ..tasks.runs.caption import Caption, Captioner
     from .dataset import CaptionDataset, collate
     from .store import StoreReader, open_store
 

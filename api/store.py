@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
     from pandas import DataFrame
 
-    from ..tasks.audit import Audit
+    from ..tasks.inspect.audit import Audit
     from .dataset import CaptionDataset, Feature
 
 Location = str | os.PathLike[str]
@@ -63,18 +63,18 @@ class StoreReader:
     def search(
         self, text: str | None = None, *, image: Location | None = None, top: int = 10, split: str | None = None
     ) -> pa.Table:
-        from ..tasks.search import search
+        from ..tasks.inspect.search import search
 
         return search(self.store, self.snapshot, text, image, top, split)
 
     def audit(self, **settings: float) -> "Audit":
-        from ..tasks.audit import AuditSettings, audit
+        from ..tasks.inspect.audit import AuditSettings, audit
         from ..tasks.settings import override
 
         return audit(self.store, self.snapshot, override(AuditSettings(), settings))
 
     def report(self, output: Location = "report.html", runs: Sequence[str] | None = None) -> str:
         """Returns where the page is."""
-        from ..tasks.report import write_report
+        from ..tasks.inspect.report import write_report
 
         return write_report(self.store, self.snapshot, output, runs).path

@@ -17,7 +17,7 @@ from PIL import Image
 
 from capmill.cli.options import pairs
 from capmill.storage.store import Store
-from capmill.tasks.audit import AuditSettings, audit
+from capmill.tasks.inspect.audit import AuditSettings, audit
 from capmill.tasks.settings import override
 
 from .harness import data, table, timed

@@ -14,8 +14,8 @@ from capmill.flows.recipes import make_request
 from capmill.storage.shards import lookup, vectors
 from capmill.storage.sql import query
 from capmill.storage.store import Store
-from capmill.tasks.build import Build
-from capmill.tasks.jobs import run_job
+from capmill.tasks.build.build import Build
+from capmill.tasks.build.jobs import run_job
 
 from .harness import data, match_share, matrix_peak, table, timed
 

@@ -19,11 +19,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from capmill.models.captioners import CAPTIONERS, create
 from capmill.models.captioners.context import Memory
+from capmill.models.captioners.retrieval import WORDS as RETRIEVED
 from capmill.models.captioners.search import beam_search
 from capmill.models.captioners.settings import DecodeSettings
 from capmill.models.captioners.vocabulary import END
 from capmill.models.device import Hardware, keep_freed_memory
-from capmill.models.retrieval import WORDS as RETRIEVED
 from capmill.models.text import clean
 from capmill.storage.keys import key_of
 from capmill.storage.shards import to_table

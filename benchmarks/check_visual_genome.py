@@ -18,8 +18,8 @@ from torchvision.ops import box_iou
 
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
-from capmill.models.faster_rcnn import FasterRcnn
-from capmill.models.rcnn.files import VISUAL_GENOME
+from capmill.models.extractors.faster_rcnn import FasterRcnn
+from capmill.models.extractors.rcnn.files import VISUAL_GENOME
 from capmill.storage.errors import DataError
 from capmill.storage.feature_files import ImageFeatures, read_features
 from capmill.storage.sources.files import coco_id

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from capmill.models.device import Hardware
-from capmill.models.faster_rcnn import FasterRcnn
-from tests.models import seeded_detector as seeded
+from capmill.models.extractors.faster_rcnn import FasterRcnn
+from tests.models.extractors import seeded_detector as seeded
 
 from .harness import coco_photographs, timed
 

@@ -25,8 +25,8 @@ from capmill.flows.recipes import make_request
 from capmill.storage.health import damage
 from capmill.storage.sql import connect
 from capmill.storage.store import Store
-from capmill.tasks.build import Build
-from capmill.tasks.jobs import run_job
+from capmill.tasks.build.build import Build
+from capmill.tasks.build.jobs import run_job
 from capmill.tasks.scenes import write_scenes
 
 from .harness import table

@@ -10,8 +10,8 @@ from PIL import Image
 
 from capmill.storage.shards import to_table, write_shard
 from capmill.storage.store import Store
-from capmill.tasks.jobs import in_batches
-from capmill.tasks.recipe import Recipe
+from capmill.tasks.build.jobs import in_batches
+from capmill.tasks.build.recipe import Recipe
 
 from .harness import data
 

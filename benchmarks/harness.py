@@ -42,7 +42,7 @@ def matrix_peak() -> float:
     import torch
 
     from capmill.models.device import Hardware
-    from capmill.models.kernels import Linear
+    from capmill.models.extractors.kernels import Linear
 
     hardware = Hardware.choose()
     side = 2048 if hardware.device.type == "cpu" else 16384

@@ -5,7 +5,7 @@ import sys
 from capmill.api import Captioner
 from capmill.storage.shards import lookup
 from capmill.storage.store import Store
-from capmill.tasks.evaluations import stored_evaluation
+from capmill.tasks.runs.evaluations import stored_evaluation
 
 from .harness import table
 

@@ -5,9 +5,9 @@ import time
 import torch
 from PIL import Image
 
-from capmill.models.detr import Detr
 from capmill.models.device import Hardware
-from capmill.tasks.regions import DETR
+from capmill.models.extractors.detr import Detr
+from capmill.tasks.stages.regions import DETR
 
 from .harness import coco_photographs, match_share, table
 

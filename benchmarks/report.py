@@ -15,16 +15,16 @@ import pyarrow as pa
 from playwright.sync_api import sync_playwright
 
 from capmill import metrics
-from capmill.models.concept_vectors import concept_vectors, fit_matrix
+from capmill.models.concepts.vectors import concept_vectors, fit_matrix
 from capmill.models.text import TAGS, clean
 from capmill.storage.keys import key_of
 from capmill.storage.runs import RunRecord
 from capmill.storage.shards import from_rows, to_table, write_shard
 from capmill.storage.snapshots import Snapshot, Table
 from capmill.storage.store import Store
-from capmill.tasks.captions import vocabulary
-from capmill.tasks.clip import ClipCaptions, ClipImages, ClipSettings
-from capmill.tasks.regions import Regions
+from capmill.tasks.stages.captions import vocabulary
+from capmill.tasks.stages.clip import ClipCaptions, ClipImages, ClipSettings
+from capmill.tasks.stages.regions import Regions
 
 from .generated import CAPTIONS_EACH, WIDTH, embeddings, grids
 from .harness import coco_photographs, data, table, timed

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from capmill.flows.recipes import make_request
 from capmill.storage.features import read_vectors
 from capmill.storage.store import Store
-from capmill.tasks.build import build_here
+from capmill.tasks.build.build import build_here
 
 from . import generated
 from .harness import table

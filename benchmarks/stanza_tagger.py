@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from capmill.models.device import Hardware
-from capmill.models.stanza_tagger import StanzaTagger
-from tests.models.tiny_stanza import train_stanza
+from capmill.models.taggers.stanza_tagger import StanzaTagger
+from tests.models.taggers.tiny_stanza import train_stanza
 
 
 def main() -> None:

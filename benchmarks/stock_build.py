@@ -20,9 +20,9 @@ from PIL import Image
 from torchvision.ops import roi_align
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
-from capmill.models.detr import input_size
-from capmill.tasks.clip import ClipSettings
-from capmill.tasks.regions import DETR, RegionSettings
+from capmill.models.extractors.detr import input_size
+from capmill.tasks.stages.clip import ClipSettings
+from capmill.tasks.stages.regions import DETR, RegionSettings
 
 from .harness import coco_photographs, data, timed
 

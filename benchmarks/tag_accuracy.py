@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from capmill.models.hanta_tagger import HantaTagger
-from capmill.models.stanza_tagger import universal_tag
+from capmill.models.taggers.hanta_tagger import HantaTagger
+from capmill.models.taggers.stanza_tagger import universal_tag
 from capmill.models.text import Tagger, clean
 
 from .harness import data, table

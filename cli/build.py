@@ -10,7 +10,7 @@ from .running import flows
 from .tables import print_table, shown
 
 if TYPE_CHECKING:
-    from ..tasks.summary import Summary
+    from ..tasks.build.summary import Summary
 
 
 def build(
@@ -27,7 +27,7 @@ def build(
 ) -> None:
     """Bring a store up to date with a dataset."""
     from ..flows.recipes import make_request
-    from ..tasks.build import build_here
+    from ..tasks.build.build import build_here
 
     settings = pairs(changes)
     chosen = None if stages is None else [name for name in names(stages) if name != "ingest"]
@@ -41,7 +41,7 @@ def build(
     with flows(needs_torch=not request.store.numbers() and bool(request.stages & {"regions", "clip"})):
         from ..flows.build import build_features
         from ..flows.project import DEFAULT_MODEL
-        from ..tasks.runs import compute_changes
+        from ..tasks.runs.stored import compute_changes
 
         training = {"models": [DEFAULT_MODEL], "settings": compute_changes(settings)} if train else None
         summary = cast("Summary", build_features(store, source, recipe, settings, chosen, training=training, **options))

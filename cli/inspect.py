@@ -11,7 +11,7 @@ from .running import progress
 from .tables import Format, print_notes, print_table
 
 if TYPE_CHECKING:
-    from ..tasks.audit import Audit
+    from ..tasks.inspect.audit import Audit
 
 
 def report(
@@ -22,7 +22,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a store's data and runs."""
     from ..storage.store import Store
-    from ..tasks.report import write_report
+    from ..tasks.inspect.report import write_report
 
     opened = Store.at(store)
     written = write_report(opened, opened.snapshot(snapshot), output, run)
@@ -43,7 +43,7 @@ def search(
     """Find a store's pictures by a text, or by an example."""
     from ..storage.images import SUFFIXES
     from ..storage.store import Store
-    from ..tasks.search import search
+    from ..tasks.inspect.search import search
 
     if text and image is None and text.lower().endswith(SUFFIXES):
         text, image = None, text
@@ -62,7 +62,7 @@ def audit(
 ) -> None:
     """Find duplicates across splits, captions that do not fit, and words outside the vocabulary."""
     from ..storage.store import Store
-    from ..tasks.audit import AuditSettings, audit
+    from ..tasks.inspect.audit import AuditSettings, audit
     from ..tasks.settings import override
 
     opened, settings = Store.at(store), override(AuditSettings(), pairs(changes))

@@ -27,7 +27,7 @@ from .running import flows
 from .tables import print_notes, print_table
 
 if TYPE_CHECKING:
-    from ..tasks.evaluations import Evaluation
+    from ..tasks.runs.evaluations import Evaluation
 
 
 def train(
@@ -40,7 +40,7 @@ def train(
 ) -> None:
     """Train a captioner. The same command resumes a run that was stopped."""
     from ..storage.store import Store
-    from ..tasks import train as training
+    from ..tasks.runs import train as training
 
     if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0":
         training.assist()
@@ -73,7 +73,7 @@ def evaluate(
     """Caption a split with a run, and store the captions and their scores."""
     from ..metrics import check_available, write_results
     from ..storage.store import Store
-    from ..tasks.runs import ensemble
+    from ..tasks.runs.stored import ensemble
 
     check_available(names(metrics))
     ensemble(run, Store.at(store) if store else None)
@@ -115,7 +115,7 @@ def sweep(
     split: Annotated[Literal["val", "test"], typer.Option(help="The split to score.")] = "val",
 ) -> None:
     """Train a grid of runs, skipping the finished ones, and print their scores."""
-    from ..tasks.sweep import GRIDS
+    from ..tasks.runs.sweep import GRIDS
 
     if grid is not None and grid not in GRIDS:
         raise DataError(f"There is no grid {grid!r}. Use one of {', '.join(GRIDS)}, or --vary KEY=A,B")

@@ -35,7 +35,7 @@ def import_(
 ) -> None:
     """Bring existing bottom-up features into a store, by image id."""
     from ..storage.store import Store
-    from ..tasks.imports import import_features, listed
+    from ..tasks.transfer.imports import import_features, listed
 
     with progress() as report:
         done = import_features(paths, Store.at(store), name, width, allow_missing, report)
@@ -59,8 +59,8 @@ def export(
     """Write a run as a folder that needs no store, or features and captions for other toolkits."""
     from ..storage.folder import Folder
     from ..storage.store import Store
-    from ..tasks.exports import export_captions, export_features
-    from ..tasks.runs import find_run
+    from ..tasks.runs.stored import find_run
+    from ..tasks.transfer.exports import export_captions, export_features
 
     opened = Store.at(store) if store else None
     if format is None:

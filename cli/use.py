@@ -8,16 +8,7 @@ from typing import Annotated
 import typer
 
 from ..storage.errors import DataError
-from .options import (
-    CheckpointOption,
-    JsonOption,
-    MetricsOption,
-    OptionalStore,
-    RunArgument,
-    SetOption,
-    names,
-    pairs,
-)
+from .options import CheckpointOption, JsonOption, MetricsOption, OptionalStore, RunArgument, SetOption, names, pairs
 from .score import print_comparison
 from .tables import print_notes, shown
 
@@ -32,7 +23,7 @@ def caption(
     as_json: JsonOption = False,
 ) -> None:
     """Caption pictures with a run."""
-    from ..tasks.caption import Captioner, picture_files
+    from ..tasks.runs.caption import Captioner, picture_files
 
     files = picture_files(images)
     found = Captioner(run, store, checkpoint=checkpoint, settings=pairs(changes), recompute=recompute)(files)
@@ -59,7 +50,7 @@ def compare(
 ) -> None:
     """Give each system's scores with intervals, and test whether their differences are real."""
     from .. import metrics as scoring
-    from ..tasks.compare import gather
+    from ..tasks.runs.compare import gather
 
     scoring.check_available(names(metrics))
     aligned = gather(systems, store, references, split)

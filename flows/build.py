@@ -5,8 +5,8 @@ from typing import Any
 from prefect import flow, get_run_logger, task
 from prefect.deployments import run_deployment
 
-from ..tasks.build import Build
-from ..tasks.summary import Summary
+from ..tasks.build.build import Build
+from ..tasks.build.summary import Summary
 from .cluster import shard_runner
 from .progress import reporter, summarise
 from .recipes import make_request

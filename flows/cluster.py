@@ -10,7 +10,7 @@ from prefect import task
 from prefect.futures import as_completed
 
 from ..storage.errors import DataError
-from ..tasks.jobs import Done, Job, run_job
+from ..tasks.build.jobs import Done, Job, run_job
 from .retries import TASK_OPTIONS
 
 Runner = Callable[[list[Job]], Iterator[Done]]

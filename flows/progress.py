@@ -10,7 +10,7 @@ import httpx
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
 from ..tasks import markdown
-from ..tasks.step import Report
+from ..tasks.build.step import Report
 
 listeners: list[Report] = []
 _SECONDS_BETWEEN_UPDATES = 5

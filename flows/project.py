@@ -12,8 +12,8 @@ from prefect.schedules import Cron, Interval, Schedule
 
 from ..storage.errors import DataError
 from ..storage.folder import Folder
-from ..tasks.intent import check_names
-from ..tasks.runs import split_compute
+from ..tasks.runs.intent import check_names
+from ..tasks.runs.stored import split_compute
 from ..tasks.settings import flatten, override, to_dict
 from ..training.settings import CrossEntropySettings, SelfCriticalSettings, TrainSettings
 from .recipes import RECIPES, named_recipe, read_toml

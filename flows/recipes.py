@@ -10,11 +10,11 @@ from ..storage.errors import DataError
 from ..storage.folder import Folder
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store
-from ..tasks.build import Request
-from ..tasks.captions import TagSettings
-from ..tasks.recipe import Recipe, Stage
-from ..tasks.regions import RegionSettings
+from ..tasks.build.build import Request
+from ..tasks.build.recipe import Recipe, Stage
 from ..tasks.settings import from_dict, override
+from ..tasks.stages.captions import TagSettings
+from ..tasks.stages.regions import RegionSettings
 
 RECIPES = {
     "portable": Recipe(),

@@ -5,7 +5,7 @@ import logging
 from prefect import flow
 
 from ..storage.store import Store
-from ..tasks.report import SCORE_HEADER, Written, write_report
+from ..tasks.inspect.report import SCORE_HEADER, Written, write_report
 from .progress import summarise
 
 log = logging.getLogger(__name__)

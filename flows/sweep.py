@@ -5,8 +5,8 @@ from typing import Any
 from prefect import flow
 
 from ..storage.store import Store
-from ..tasks.intent import TrainRequest, intend
-from ..tasks.sweep import cells, results_table
+from ..tasks.runs.intent import TrainRequest, intend
+from ..tasks.runs.sweep import cells, results_table
 from .progress import summarise
 from .train import train_and_evaluate
 

@@ -8,10 +8,10 @@ from prefect.utilities.annotations import quote
 from ..storage.examples import Examples
 from ..storage.runs import RunRecord
 from ..storage.store import Store
-from ..tasks import evaluate as evaluating
-from ..tasks import train as training
-from ..tasks.evaluations import Evaluation, stored_evaluation
-from ..tasks.runs import compute_changes
+from ..tasks.runs import evaluate as evaluating
+from ..tasks.runs import train as training
+from ..tasks.runs.evaluations import Evaluation, stored_evaluation
+from ..tasks.runs.stored import compute_changes
 from .progress import reporter, summarise
 from .retries import TASK_OPTIONS
 

@@ -7,8 +7,8 @@ from prefect import flow
 
 from ..storage.keys import key_of
 from ..storage.store import Store
-from ..tasks import train as training
-from ..tasks.retraining import run_to_keep
+from ..tasks.runs import train as training
+from ..tasks.runs.retraining import run_to_keep
 from .train import train_and_evaluate
 
 # `views.sql` lists the snapshot, the runs and their evaluations, so its hash says what a report showed.

@@ -17,7 +17,7 @@ START_SECONDS, CAPTION_SECONDS = 600, 3
 
 def spice_classpath() -> list[Path]:
     """SPICE and CoreNLP. Java is checked first, so that nothing is downloaded in vain."""
-    from .corenlp import corenlp_jars  # Its network modules would slow every import of this package.
+    from .corenlp import corenlp_jars
 
     program = find_jar("SPICE", "spice/spice-1.0.jar")
     version = java_version("SPICE")

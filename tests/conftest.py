@@ -57,7 +57,7 @@ def server():
 def build():
     """Runs a build's steps in this process with no Prefect, for tests of the store and the steps."""
     from capmill.flows.recipes import make_request
-    from capmill.tasks.build import build_here
+    from capmill.tasks.build.build import build_here
 
     def run(source, store, stages=None, settings=None, recipe=None, **options):
         return build_here(make_request(source and str(source), str(store), recipe, settings, stages, **options))
@@ -105,7 +105,7 @@ def store(built, tmp_path):
 def train():
     """Trains a tiny model in this process with no Prefect, and returns its record."""
     from capmill.storage.store import Store
-    from capmill.tasks.train import TrainRequest, train
+    from capmill.tasks.runs.train import TrainRequest, train
 
     def run(store, model="cm-meta", name=None, changes=None, parent=None, **options):
         changes = ({"xe.epochs": 2} if parent else TINY) | (changes or {})
@@ -124,7 +124,7 @@ def tiny():
 def trained(built, tmp_path_factory, train):
     """A copy of `built` with two evaluated runs: `meta` and `dat`, on regions. Never change it."""
     from capmill.storage.store import Store
-    from capmill.tasks.evaluate import EvaluateRequest, evaluate
+    from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 
     folder = Path(shutil.copytree(built, tmp_path_factory.mktemp("trained") / "store"))
     learns = {"xe.epochs": 12, "xe.rate": 0.005}

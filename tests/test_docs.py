@@ -10,7 +10,7 @@ import typer
 
 from capmill.cli.main import app
 from capmill.storage.errors import DataError
-from capmill.tasks.recipe import Recipe
+from capmill.tasks.build.recipe import Recipe
 from capmill.tasks.settings import override
 from capmill.training.presets import small
 

@@ -10,8 +10,8 @@ import torch
 
 from ..models.captioners.context import Memory
 from ..models.captioners.encoders import Inputs
-from ..models.concept_vectors import concept_vectors
-from ..models.retrieval import CaptionIndex, owner_numbers
+from ..models.captioners.retrieval import CaptionIndex, owner_numbers
+from ..models.concepts.vectors import concept_vectors
 from ..storage.features import TensorReader, read_vectors
 from ..storage.snapshots import Table
 from ..storage.store import Store

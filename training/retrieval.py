@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from ..models.retrieval import CaptionIndex, owner_numbers
+from ..models.captioners.retrieval import CaptionIndex, owner_numbers
 from ..storage.errors import DataError
 from ..storage.examples import Examples
 from ..storage.features import read_vectors

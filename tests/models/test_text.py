@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.tag_accuracy import accuracy, treebank
-from capmill.models.hanta_tagger import HantaTagger
+from capmill.models.taggers.hanta_tagger import HantaTagger
 from capmill.models.text import TAGS, clean, tag
 
 

@@ -13,8 +13,8 @@ from capmill.api import Captioner, open_store
 from capmill.storage.feature_files import ImageFeatures, write_features
 from capmill.storage.runs import Run
 from capmill.storage.store import Store
-from capmill.tasks.evaluate import EvaluateRequest, evaluate
-from capmill.tasks.imports import import_features
+from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
+from capmill.tasks.transfer.imports import import_features
 
 MARKUP = "\"'></title></svg></script><img src=x onerror=alert(1)><!--{{7*7}}&amp;"
 

@@ -13,7 +13,7 @@ from capmill.api import DataError, open_store
 from capmill.report.charts import Axis
 from capmill.report.layout import HUB, SIZE, place_discs, place_dots
 from capmill.report.scores import mean_of
-from capmill.tasks.report import patch_box, write_report
+from capmill.tasks.inspect.report import patch_box, write_report
 
 
 def test_the_command_shows_the_runs_asked_for(trained, capmill, tmp_path):

@@ -10,9 +10,9 @@ from capmill.storage.cleanup import collect
 from capmill.storage.errors import DataError
 from capmill.storage.health import damage
 from capmill.storage.store import Store
-from capmill.tasks.build import Build
-from capmill.tasks.evaluate import EvaluateRequest, evaluate
-from capmill.tasks.jobs import run_job
+from capmill.tasks.build.build import Build
+from capmill.tasks.build.jobs import run_job
+from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from tests.small import MOST, Source, computed, contents, files, tiny_clip
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from capmill.storage.health import damage
 from capmill.storage.store import Store
-from capmill.tasks.caption import Captioner
-from capmill.tasks.evaluate import EvaluateRequest, evaluate
+from capmill.tasks.runs.caption import Captioner
+from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from tests.small import VIEWS, computed, flip_a_byte
 
 KEPT = Path(__file__).with_name("format_1")

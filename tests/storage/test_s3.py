@@ -19,7 +19,7 @@ from capmill.storage.cleanup import collect
 from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
 from capmill.storage.store import Store
-from capmill.tasks.evaluate import EvaluateRequest, evaluate
+from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from tests.small import MOST, Source, assert_same, computed, contents, tiny_clip
 
 s3fs = pytest.importorskip("s3fs")

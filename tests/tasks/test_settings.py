@@ -1,7 +1,7 @@
 import pytest
 
 from capmill.storage.errors import DataError
-from capmill.tasks.recipe import Recipe
+from capmill.tasks.build.recipe import Recipe
 from capmill.tasks.settings import from_dict, override, to_dict
 from capmill.training.presets import small
 

@@ -196,9 +196,10 @@ def test_a_run_resumes_on_the_other_device(store, train, tiny, devices):
 
 
 def test_the_self_critical_gradient_leaves_alone_what_cannot_be_sampled():
+    from tests.models.test_captioners import END, START, UNKNOWN, batch, make
+
     from capmill.training.data import Targets
     from capmill.training.settings import SelfCriticalSettings
-    from tests.models.test_captioners import END, START, UNKNOWN, batch, make
 
     model, images = make("transformer", words=8), np.arange(3)
     targets = Targets(np.array([3, 4, END, 5, 6, END, 7, END]), None, np.array([0, 3, 6, 8]), np.arange(4))

@@ -15,7 +15,7 @@ from PIL import Image
 from capmill.storage.folder import Folder
 from capmill.storage.sources.listing import SourceSettings
 from capmill.storage.store import Store
-from capmill.tasks.ingest import ingest
+from capmill.tasks.stages.ingest import ingest
 
 CAPTIONS = {
     "007.jpg": ["NA", "Two cats; one box"],

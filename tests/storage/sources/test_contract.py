@@ -15,7 +15,7 @@ from capmill.storage.keys import key_of
 from capmill.storage.sources import FORMATS
 from capmill.storage.sources.listing import SourceSettings
 from capmill.storage.store import Store
-from capmill.tasks.ingest import ingest
+from capmill.tasks.stages.ingest import ingest
 from tests.storage.sources.datasets import (
     CAPTION_FILES,
     CAPTIONS,

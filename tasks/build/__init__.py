@@ -1,0 +1,1 @@
+"""The machinery that runs the stages: the graph, plans, shards and publishing."""

@@ -1,0 +1,1 @@
+"""What shows a store: search, audit and the report."""

@@ -1,0 +1,1 @@
+"""Training runs, and all that is done with one."""

@@ -1,0 +1,37 @@
+"""CLIP reranking: of a wide beam's finished captions, prefer those that CLIP finds close to the picture."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...models.captioners.vocabulary import END, sentence
+from ...storage.errors import DataError
+from ..build.step import ComputeSettings
+from ..stages.clip import ClipImages
+from .stored import StoredRun
+
+if TYPE_CHECKING:
+    from ...models.captioners.search import Hypothesis
+
+CLIP_WEIGHT = 20  # of the cosine, which is added to the beam's own score
+_MOST_CANDIDATES = 32
+
+
+class Reranker:
+    def __init__(self, stored: StoredRun, compute: ComputeSettings) -> None:
+        if "clip" not in stored.record.features:
+            raise DataError(f"decode.rerank needs CLIP's features, and {stored.run.name} reads none. Set it to 0")
+        self.words, self.compute = stored.words, compute
+        self.step = ClipImages.that_made(stored.record.features["clip"])
+        self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
+
+    def __call__(self, images: np.ndarray, beams: "list[list[Hypothesis]]") -> "list[list[Hypothesis]]":
+        """`images` is each beam's image embedding."""
+        beams = [([each for each in beam if each.words[-1] == END] or beam)[:_MOST_CANDIDATES] for beam in beams]
+        texts = [sentence(each.words, self.words) for beam in beams for each in beam]
+        embeddings = iter(self.step.embed_texts(texts, self.compute))
+        scored = (
+            [each._replace(score=each.score + CLIP_WEIGHT * float(next(embeddings) @ image)) for each in beam]
+            for image, beam in zip(images, beams, strict=True)
+        )
+        return [sorted(beam, key=lambda each: -each.score) for beam in scored]

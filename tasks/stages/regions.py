@@ -1,0 +1,103 @@
+"""Region features. A new extractor is a module with `find_weights` and a `Detector`, and a line in `EXTRACTORS`."""
+
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..build.step import ComputeSettings, Model, Step, load_once
+
+DETR = "facebook/detr-resnet-50"
+
+
+class Extractor(NamedTuple):
+    detector: str  # named rather than imported, so that planning needs no torch
+    find_weights: str
+    defaults: dict[str, Any]  # of the settings that it takes, besides `boxes` and `threshold`
+
+
+EXTRACTORS = {
+    "detr": Extractor("detr:Detr", "detr:find_weights", {"weights": DETR, "size": 480, "enlarge": False}),
+    "faster-rcnn": Extractor(
+        "faster_rcnn:FasterRcnn",
+        "rcnn.files:find_weights",
+        {"weights": "unc-nlp/frcnn-vg-finetuned", "size": 600, "config": None, "proposals": 300},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class RegionSettings:
+    """What is unset takes the extractor's default."""
+
+    extractor: str = "detr"
+    weights: str | None = None  # a repository on the hub, a name in detectron2's zoo, or a local copy
+    boxes: Literal["fixed", "adaptive"] = "fixed"  # 36, or the 10 to 100 that reach the threshold
+    threshold: float = 0.2
+    size: int | None = None  # the short side, in pixels
+    enlarge: bool | None = None  # DETR: whether smaller pictures are scaled up to that size
+    config: str | None = None  # Faster R-CNN: detectron2's YAML file, for weights of one's own
+    proposals: int | None = None  # Faster R-CNN
+
+    def __post_init__(self) -> None:
+        if self.extractor not in EXTRACTORS:
+            raise ValueError(f"extractor must be one of {', '.join(EXTRACTORS)}")
+        for name in ("enlarge", "config", "proposals"):
+            if getattr(self, name) is not None and name not in EXTRACTORS[self.extractor].defaults:
+                raise ValueError(f"{name} does not apply to the {self.extractor} extractor")
+        if not 64 <= self.options["size"] <= 2048 or not 0 <= self.threshold <= 1:
+            raise ValueError("size must be from 64 to 2048, and threshold from 0 to 1")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        defaults = EXTRACTORS[self.extractor].defaults
+        return {name: value if getattr(self, name) is None else getattr(self, name) for name, value in defaults.items()}
+
+
+def trained_on_coco(made_by: dict[str, Any]) -> bool:
+    """DETR's and the zoo's weights, by their names or those of their local copies."""
+    settings = made_by["settings"]
+    zoo = "COCO-" in f"{settings.get('weights')} {settings.get('config')}"
+    return zoo or (settings["extractor"] == "detr" and "detr-resnet" in settings["weights"])
+
+
+class Regions(Step[RegionSettings]):
+    settings_class = RegionSettings
+    kind, stage, reads, shard_rows, batches = "regions", "regions", "images", 256, (8, 16)
+
+    @property
+    def made_by(self) -> dict[str, Any]:
+        settings = self.settings
+        threshold = {"threshold": settings.threshold} if settings.boxes == "adaptive" else {}
+        chosen = {"extractor": settings.extractor, "boxes": settings.boxes, **threshold, **settings.options}
+        return {"settings": chosen, "revision": self.revision}
+
+    def may_keep(self, revision: str) -> bool:
+        return not any(Path(self.settings.options.get(name) or "").is_absolute() for name in ("weights", "config"))
+
+    def find_revision(self) -> str:
+        options = self.settings.options
+        config = {"config": options["config"]} if "config" in options else {}
+        find = _named(EXTRACTORS[self.settings.extractor].find_weights)
+        return find(options["weights"], self.revision, **config).revision
+
+    def load(self, compute: ComputeSettings) -> Model:
+        settings = self.settings
+        options = settings.options | {
+            "adaptive": settings.boxes == "adaptive",
+            "threshold": settings.threshold,
+        }
+        build = _named(EXTRACTORS[settings.extractor].detector)
+        detector = load_once(build, options.pop("weights"), self.revision, compute.hardware(), **options)
+
+        def detect(images: Iterator[Any]) -> dict[str, Any]:
+            found = detector(images)
+            columns = {name: [getattr(regions, name) for regions in found] for name in found[0]._fields}
+            return columns | {"boxes": [boxes.tolist() for boxes in columns["boxes"]]}
+
+        return detect
+
+
+def _named(name: str) -> Any:
+    return pkgutil.resolve_name(f"capmill.models.extractors.{name}")

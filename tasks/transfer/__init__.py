@@ -1,0 +1,1 @@
+"""Features and captions in other toolkits' formats."""

@@ -1,0 +1,119 @@
+import os
+import shutil
+from collections import Counter
+
+import pytest
+from PIL import Image
+
+from capmill.storage.errors import DataError
+from capmill.storage.folder import Folder
+from capmill.storage.sources.listing import SourceSettings
+from capmill.storage.store import Store
+from capmill.tasks.stages import ingest as ingesting
+from tests.storage.sources.datasets import captions_of, column, layout, picture, pictures, read, reasons, write
+
+VIEWS = {"images": 6, "regions": 6, "clip": 6, "image_concepts": 6, "captions": 0, "rejects": 0}
+TWENTY = {f"{number}.jpg": [f"Dog number {number}"] for number in range(20)}
+
+
+def test_a_tenth_may_be_rejected(tmp_path, build, rows):
+    source = write(tmp_path / "source", layout("table-csv", TWENTY, pictures(list(TWENTY)[1:]) | {"1.jpg": b""}))
+    build(source, tmp_path / "store", ["clean"])
+    assert rows(tmp_path / "store", "SELECT count(*) FROM images") == [(18,)]
+    assert rows(tmp_path / "store", "FROM rejects ORDER BY item") == [
+        ("0.jpg", "ingest", "the file is missing"),
+        ("1.jpg", "ingest", "the file is empty"),
+    ]
+
+
+def test_more_than_a_tenth_names_the_cause_and_publishes_nothing(tmp_path, build):
+    source = write(tmp_path / "source", layout("table-csv", TWENTY, pictures(list(TWENTY)[3:])))
+    with pytest.raises(DataError, match=r"3 of 20 images were rejected.*the file is missing.*source\.images"):
+        build(source, tmp_path / "store", ["clean"])
+    assert Store.at(tmp_path / "store").latest() is None
+    assert build(source, tmp_path / "store", ["clean"], {"source.max_rejected": 0.15}).published
+
+
+def test_pictures_that_fail_in_a_later_stage_take_their_captions_with_them(tmp_path):
+    dataset = read(write(tmp_path, layout("table-csv")))
+    keys = column(dataset, "key")
+    dataset.drop({keys["a.jpg"]: "it broke"}, "clip")
+    assert set(dataset.captions["image_id"].to_pylist()) == {"007.jpg", "café b.jpg"}
+    assert dataset.lost_images == [("a.jpg", "clip", "it broke")]
+    dataset.drop(dict.fromkeys(keys.values(), "it broke"), "clip")
+    with pytest.raises(DataError, match="3 of 3 images were rejected"):
+        dataset.check_rejects(0.1)
+
+
+def test_most_pictures_lacking_their_text_file_stops_the_build(tmp_path):
+    dataset = read(write(tmp_path, pictures(TWENTY) | {"0.txt": "A dog"}))
+    with pytest.raises(DataError, match=r"19 of 20 captions were rejected.*no \.txt file"):
+        dataset.check_rejects(0.1)
+
+
+def test_captions_that_vanish_are_not_published_as_none(tmp_path, build, rows):
+    source = write(tmp_path / "source", layout("table-csv", TWENTY))
+    build(source, tmp_path / "store", ["clean"])
+    (source / "My photos.csv").unlink()
+    with pytest.raises(DataError, match="would drop 20 of the 20 captions"):
+        build(source, tmp_path / "store", ["clean"])
+    assert rows(tmp_path / "store", "SELECT count(*) FROM captions") == [(20,)]
+
+
+def test_unusable_captions_are_rejected_and_the_others_keep_their_ids(tmp_path):
+    captions = {"a.jpg": ["...", "a" * 10_001, "half \ud83d", "a" * 10_000]}
+    dataset = read(write(tmp_path, layout("table-json", captions)))
+    assert dataset.captions["caption_id"].to_pylist() == ["a.jpg#3"]
+    assert reasons(dataset) == {
+        "a.jpg#0": "the caption has no words",
+        "a.jpg#1": "the caption is longer than 10,000 characters",
+        "a.jpg#2": "the caption holds half of a Unicode character",
+    }
+
+
+def test_a_huge_cell_costs_only_its_row(tmp_path):
+    dataset = read(write(tmp_path, layout("table-csv", {"a.jpg": ["a" * 200_000, "A dog"]})))
+    assert captions_of(dataset) == {"a.jpg": ["A dog"]}
+
+
+def test_cleaning_keeps_accents_and_other_scripts(tmp_path, build, rows):
+    build(write(tmp_path / "source", layout("table-xlsx")), tmp_path / "store", ["clean"])
+    found = rows(tmp_path / "store", "SELECT tokens FROM captions WHERE image_id = 'café b.jpg' ORDER BY caption_id")
+    assert found == [(["un", "café", "près", "de", "lété"],), (["雪の中の犬"],)]
+
+
+def test_the_hash_split_has_the_shares_asked_for(tmp_path):
+    write(tmp_path, layout("flickr", {f"{number}.jpg": ["A dog"] for number in range(4000)}, {}))
+    counts = Counter(column(read(tmp_path, captions_only=True, val_share=0.2), "split").values())
+    assert counts == pytest.approx({"train": 2800, "val": 800, "test": 400}, abs=80)
+
+
+@pytest.mark.parametrize("name", ["table-csv", "webdataset"])
+def test_only_touched_files_are_read_again(tmp_path, monkeypatch, name):
+    source, read_image, opened = write(tmp_path, layout(name)), ingesting.read_image, []
+
+    def keys():
+        return column(ingesting.ingest(Folder.at(source), SourceSettings(), Store.at(source / "store")), "key")
+
+    before = keys()
+    monkeypatch.setattr(ingesting, "read_image", lambda folder, path: opened.append(path) or read_image(folder, path))
+    assert (keys(), opened) == (before, [])
+
+    changed = "a.jpg" if name == "table-csv" else "00000.tar"
+    stat = (source / changed).stat()
+    write(source, {changed: layout(name, contents=pictures() | {"a.jpg": picture("b.jpg")})[changed]})
+    os.utime(source / changed, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert [image_id[-5:] for image_id, key in keys().items() if key != before[image_id]] == ["a.jpg"]
+    assert len(opened) == (1 if name == "table-csv" else 3)
+
+
+def test_pictures_with_no_captions_go_through_every_stage(tmp_path, scenes, build, rows):
+    source = tmp_path / "source"
+    source.mkdir()
+    for path in sorted(scenes.glob("images/*"))[:4]:
+        shutil.copy(path, source)
+    Image.new("RGB", (9000, 2), "red").save(source / "wide.png")
+    Image.new("L", (1, 1)).save(source / "tiny.png")
+    build(source, tmp_path / "store")
+    counts = {view: rows(tmp_path / "store", f"SELECT count(*) FROM {view}")[0][0] for view in VIEWS}
+    assert counts == VIEWS
