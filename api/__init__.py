@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..metrics import Idf, MetricError, compare, score
     from ..models.errors import ModelError
+    from ..models.extractors.own import Extractor
+    from ..models.extractors.regions import Regions
+    from ..models.taggers import Tagger
     from ..storage.errors import DataError
+    from ..storage.images import UnreadableError
     from ..tasks.runs.caption import Caption, Captioner
+    from ..tasks.stages.own import Stage
     from .dataset import CaptionDataset, collate
     from .store import StoreReader, open_store
 
@@ -16,10 +21,15 @@ __all__ = [
     "CaptionDataset",
     "Captioner",
     "DataError",
+    "Extractor",
     "Idf",
     "MetricError",
     "ModelError",
+    "Regions",
+    "Stage",
     "StoreReader",
+    "Tagger",
+    "UnreadableError",
     "collate",
     "compare",
     "open_store",
@@ -30,7 +40,12 @@ _HOMES = {
     "..metrics": ("Idf", "MetricError", "compare", "score"),
     "..models.errors": ("ModelError",),
     "..storage.errors": ("DataError",),
-    "..tasks.caption": ("Caption", "Captioner"),
+    "..tasks.runs.caption": ("Caption", "Captioner"),
+    "..models.extractors.own": ("Extractor",),
+    "..models.extractors.regions": ("Regions",),
+    "..models.taggers": ("Tagger",),
+    "..storage.images": ("UnreadableError",),
+    "..tasks.stages.own": ("Stage",),
     ".dataset": ("CaptionDataset", "collate"),
     ".store": ("StoreReader", "open_store"),
 }

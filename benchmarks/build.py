@@ -14,8 +14,8 @@ from capmill.flows.recipes import make_request
 from capmill.storage.shards import lookup, vectors
 from capmill.storage.sql import query
 from capmill.storage.store import Store
-from capmill.tasks.build.build import Build
-from capmill.tasks.build.jobs import run_job
+from capmill.tasks.build.build import build_here
+from capmill.tasks.build.jobs import Advance, Done, Job, Workers, run_job
 
 from .harness import data, match_share, matrix_peak, table, timed
 
@@ -32,11 +32,15 @@ def whole_command(*arguments: object) -> float:
 
 def our_stages(source: Path, store: Path) -> dict[str, float]:
     """From files to Parquet, with the model already loaded, as the stock side is timed."""
-    build, seconds = Build(make_request(str(source), str(store))), {}
-    build.ingest()
-    for step in build.steps:
-        step.load(build.recipe.compute)
-        seconds[step.name], _ = timed(lambda step=step: [run_job(job) for job in build.jobs(step)])
+    seconds = {}
+
+    def run(jobs: list[Job], advance: Advance) -> list[Done]:
+        step = jobs[0].step
+        step.load(jobs[0].compute)
+        seconds[step.name], results = timed(lambda: [run_job(job) for job in jobs])
+        return results
+
+    build_here(make_request(str(source), str(store), stages=["tag", "regions", "clip"]), Workers(run))
     return seconds
 
 

@@ -25,7 +25,7 @@ from capmill.flows.recipes import make_request
 from capmill.storage.health import damage
 from capmill.storage.sql import connect
 from capmill.storage.store import Store
-from capmill.tasks.build.build import Build
+from capmill.tasks.build.build import build_here
 from capmill.tasks.build.jobs import run_job
 from capmill.tasks.scenes import write_scenes
 
@@ -96,13 +96,10 @@ class Trials:
 
     def _build_here(self, store: Path) -> list[Any]:
         """Returns the models. They stay loaded for as long as they are held."""
-        work = Build(make_request(str(self.source), str(store), None, SETTINGS, self.stages))
-        models = [step.load(work.recipe.compute) for step in work.steps]
-        work.ingest()
-        for step in work.steps:
-            work.record(step, map(run_job, work.jobs(step)))
-        work.model_concepts()
-        work.publish()
+        request = make_request(str(self.source), str(store), None, SETTINGS, self.stages)
+        steps = [step for step in request.recipe.steps() if step.stage in self.stages]
+        models = [step.resolved().load(request.recipe.compute) for step in steps]
+        build_here(request)
         return models
 
     def _forked(self, seconds: float = float("inf")) -> float | None:
@@ -120,10 +117,10 @@ class Trials:
     def _build_and_exit(self) -> None:
         from capmill.flows import build, cluster
 
-        def counted(job: Any) -> Any:
+        def counted(job: Any, *others: Any) -> Any:
             with self.log.open("a") as log:
                 log.write(".")
-            return run_job(job)
+            return run_job(job, *others)
 
         cluster.run_job = counted
         try:

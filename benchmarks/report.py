@@ -22,9 +22,9 @@ from capmill.storage.runs import RunRecord
 from capmill.storage.shards import from_rows, to_table, write_shard
 from capmill.storage.snapshots import Snapshot, Table
 from capmill.storage.store import Store
-from capmill.tasks.stages.captions import vocabulary
 from capmill.tasks.stages.clip import ClipCaptions, ClipImages, ClipSettings
 from capmill.tasks.stages.regions import Regions
+from capmill.tasks.stages.vocabulary import vocabulary
 
 from .generated import CAPTIONS_EACH, WIDTH, embeddings, grids
 from .harness import coco_photographs, data, table, timed

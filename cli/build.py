@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from .options import SetOption, StoreOption, names, pairs
+from .options import CodeOption, SetOption, StoreOption, names, pairs
 from .running import flows
 from .tables import print_table, shown
 
@@ -17,20 +17,24 @@ def build(
     store: StoreOption,
     source: Annotated[str | None, typer.Argument(help="A dataset's folder or caption file. Default: the last.")] = None,
     recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="portable, paper, or a TOML file.")] = None,
-    stages: Annotated[str | None, typer.Option(help="Any of clean, tag, regions, clip, concepts, with commas.")] = None,
+    stages: Annotated[
+        str | None,
+        typer.Option(help="Any of clean, tag, regions, clip, concepts, patches, vlm, describe; or module:Class."),
+    ] = None,
     changes: SetOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why; write nothing.")] = False,
     train: Annotated[bool, typer.Option("--train", help="Then train the default model and evaluate it.")] = False,
     allow_shrink: Annotated[bool, typer.Option("--allow-shrink", help="Publish even if much is gone.")] = False,
     refit_concepts: Annotated[bool, typer.Option("--refit-concepts", help="Fit the concept model again.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Hash every shard, and remake damaged ones.")] = False,
+    code: CodeOption = None,
 ) -> None:
     """Bring a store up to date with a dataset."""
     from ..flows.recipes import make_request
     from ..tasks.build.build import build_here
 
     settings = pairs(changes)
-    chosen = None if stages is None else [name for name in names(stages) if name != "ingest"]
+    chosen = None if stages is None else names(stages)
     options: dict[str, Any] = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
     # Made here too, so that a mistake is reported before a server starts.
     request = make_request(source, store, recipe, settings, chosen, dry_run=dry_run, **options)
@@ -55,7 +59,7 @@ def build(
 def print_summary(summary: "Summary") -> None:
     if summary.work:
         print_table(*summary.table())
-    print("", summary.headline(), *map(shown, summary.notes), sep="\n")
+    print("", summary.headline(), summary.news(), *map(shown, summary.notes), sep="\n")
     if summary.rejects and summary.snapshot:
         print(f"See why with: capmill query 'FROM rejects' --store {shlex.quote(summary.store)}")
 

@@ -6,16 +6,13 @@ from prefect import flow, get_run_logger, task
 from prefect.deployments import run_deployment
 
 from ..tasks.build.build import Build
+from ..tasks.build.jobs import Workers
 from ..tasks.build.summary import Summary
 from .cluster import shard_runner
 from .progress import reporter, summarise
 from .recipes import make_request
 from .retries import TASK_OPTIONS
 from .upkeep import keep_reported, keep_trained
-
-ingest = task(name="ingest", **TASK_OPTIONS)(Build.ingest)
-model_concepts = task(name="concepts", **TASK_OPTIONS)(Build.model_concepts)
-publish = task(name="publish", **TASK_OPTIONS)(Build.publish)
 
 
 @flow(name="build-features")
@@ -43,13 +40,14 @@ def build_features(
     report = reporter()
     with request.store.build_lock(), shard_runner(request.recipe.compute.cluster) as run:
         build = Build(request)
-        ingest(build)
-        for step in build.steps:
-            build.record(step, run(build.jobs(step)), report)
-        model_concepts(build)
-        summary = publish(build)
+        drafts = {}
+        for node in build.graph:
+            parents = [drafts[parent.name] for parent in build.graph.parents(node)]
+            stage = task(name=node.name, **TASK_OPTIONS)(Build.run)
+            drafts[node.name] = stage(build, node, parents, Workers(run, report))
+        summary = drafts["publish"].summary
     get_run_logger().info(summary.headline())
-    summarise("build", [summary.headline(), *summary.notes], *summary.table())
+    summarise("build", [summary.headline(), summary.news(), *summary.notes], *summary.table())
     if training and not training["models"]:
         keep_reported(summary.store)
     elif training and trainer:

@@ -10,10 +10,10 @@ from prefect import task
 from prefect.futures import as_completed
 
 from ..storage.errors import DataError
-from ..tasks.build.jobs import Done, Job, run_job
+from ..tasks.build.jobs import Advance, Done, Job, run_job
 from .retries import TASK_OPTIONS
 
-Runner = Callable[[list[Job]], Iterator[Done]]
+Runner = Callable[[list[Job], Advance], Iterator[Done]]
 
 
 @task(name="shard", **TASK_OPTIONS)
@@ -28,7 +28,12 @@ def shard_runner(cluster: str | None) -> Iterator[Runner]:
     with ExitStack() as stack:
         started: list[Any] = []
 
-        def run(jobs: list[Job]) -> Iterator[Done]:
+        def run(jobs: list[Job], advance: Advance) -> Iterator[Done]:
+            for done in results(jobs):
+                advance((done.shard.rows if done.shard else 0) + len(done.failed))
+                yield done
+
+        def results(jobs: list[Job]) -> Iterator[Done]:
             named = [(shard.with_options(task_run_name=job.step.name), partial(run_job, job)) for job in jobs]
             if cluster is None or not jobs:
                 return (each(work) for each, work in named)

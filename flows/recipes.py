@@ -10,15 +10,21 @@ from ..storage.errors import DataError
 from ..storage.folder import Folder
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store
-from ..tasks.build.build import Request
-from ..tasks.build.recipe import Recipe, Stage
+from ..tasks.build.naming import permit_named, stage_names
+from ..tasks.build.recipe import Recipe
+from ..tasks.build.request import Request
 from ..tasks.settings import from_dict, override
-from ..tasks.stages.captions import TagSettings
+from ..tasks.stages.clean import CleanSettings
 from ..tasks.stages.regions import RegionSettings
+from ..tasks.stages.tag import TagSettings
 
 RECIPES = {
     "portable": Recipe(),
-    "paper": Recipe(tag=TagSettings(tagger="stanza"), regions=RegionSettings(extractor="faster-rcnn")),
+    "paper": Recipe(
+        clean=CleanSettings(rule="papers"),
+        tag=TagSettings(tagger="stanza"),
+        regions=RegionSettings(extractor="faster-rcnn"),
+    ),
 }
 
 
@@ -45,21 +51,20 @@ def make_request(
     if source is None and last is None:
         raise DataError(f"{target} holds no build to repeat. Give the source: capmill build SOURCE --store DIR")
     remembered = from_dict(Recipe, last.recipe) if last else Recipe()
-    # How to read the source, and the sets kept for comparison, belong to the store whatever the recipe.
-    kept = {"source": remembered.source, "sets": remembered.sets}
+    # How to read the source, the sets kept for comparison and one's own stages are the store's, whatever the recipe.
+    kept = {"source": remembered.source, "sets": remembered.sets, "extra": remembered.extra}
     chosen = override(named_recipe(recipe, kept) if recipe else remembered, settings or {})
+    permit_named(settings or {})
+    own = permit_named({"stages": list(stages or ())})
+    chosen = replace(chosen, extra=tuple(dict.fromkeys([*chosen.extra, *own])))
+    repeats = last is not None and source is None and recipe is None and chosen.stages == remembered.stages
     if stages is not None:
-        wanted = override(chosen, {"stages": list(stages)}).stages
-    elif last and source is None and recipe is None and chosen.stages == remembered.stages:
-        wanted = _stages_in(last, chosen)
+        wanted, notes = stage_names(chosen, stages, asked=True)
     else:
-        wanted = chosen.stages
-    if chosen.source.captions_only:
-        if needing := set(wanted if stages is not None else ()) - {"clean", "tag"}:
-            raise DataError(f"The {needing.pop()} stage needs pictures, and source.captions_only is set")
-        wanted = override(chosen, {"stages": sorted({"clean", "tag"}.intersection(wanted))}).stages
+        usual = _stages_in(last, chosen) if last and repeats else chosen.stages
+        wanted, notes = stage_names(chosen, [*usual, *chosen.own_stages], asked=False)
     location = Folder.at(source if source is not None else last.source if last else "")
-    return Request(location, target, chosen, frozenset(wanted), **options)
+    return Request(location, target, chosen, wanted, notes=notes, **options)
 
 
 def named_recipe(recipe: str, kept: dict[str, Any]) -> Recipe:
@@ -68,10 +73,9 @@ def named_recipe(recipe: str, kept: dict[str, Any]) -> Recipe:
     base = changes.pop("extends", "portable")
     if base not in RECIPES:
         raise DataError(f"There is no recipe {base!r}. Use {', '.join(RECIPES)}, or the path of a TOML file")
+    permit_named(changes, folder=Path(recipe).parent)
     return override(replace(RECIPES[base], **kept), changes)
 
 
-def _stages_in(snapshot: Snapshot, recipe: Recipe) -> tuple[Stage, ...]:
-    built = {step.stage for step in recipe.steps() if step.name in snapshot.tables}
-    built |= {"concepts"} if "concept_model" in snapshot.tables else set()
-    return override(recipe, {"stages": sorted(built)}).stages
+def _stages_in(snapshot: Snapshot, recipe: Recipe) -> list[str]:
+    return [node.name for node in recipe.graph() if not snapshot.tables.keys().isdisjoint(node.fills)]

@@ -15,8 +15,6 @@ from .snapshots import Snapshot, Table
 from .store import Store
 
 SHARD_BYTES = 32 * 2**20
-_BY_CAPTION = ("tokens", "tags", "caption_clip")
-_BY_IMAGE = ("clip", "regions", "image_concepts")
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,7 @@ def collect(
             run.folder.remove()
         # Merging takes a while, and training may have started meanwhile.
         kept |= _pinned(store, runs) | {store.numbers()[-1]}
+        kept |= {fuller.number for fuller in store.fuller_than(store.snapshot())}
         listed = {number: _shards(store, number) for number in store.numbers()}
         old = [number for number, paths in listed.items() if number not in kept or not paths.isdisjoint(doomed)]
         needed = listed[max(listed)].union(*(listed[number] for number in listed.keys() - old))
@@ -109,9 +108,9 @@ def _merge(store: Store, snapshot: Snapshot, dry_run: bool) -> int:
     tables, count, health = dict(snapshot.tables), 0, Health(store)
     keys = {name: store.read(snapshot.tables[name], ["key"])["key"] for name in ("images", "captions")}
     for name, table in snapshot.tables.items():
-        if table.kind not in _BY_CAPTION + _BY_IMAGE or table.imported:
+        if not table.rows_of or table.imported:
             continue
-        live = shards.among("key", keys["captions" if table.kind in _BY_CAPTION else "images"])
+        live = shards.among("key", keys[table.rows_of])
         groups = list(_groups(store, table, live))
         count += sum(map(len, groups))
         if not dry_run:

@@ -27,6 +27,9 @@ SCHEMAS = {
     "tags": _schema(key=_TEXT, tags=_TEXTS),
     "caption_clip": _schema(key=_TEXT, embedding=_VECTOR),
     "clip": _schema(key=_TEXT, embedding=_VECTOR, patches=_INTEGER, grid=TENSOR),
+    "patches": _schema(key=_TEXT, patches=_INTEGER, grid=TENSOR),
+    "vlm": _schema(key=_TEXT, patches=_INTEGER, grid=TENSOR),
+    "descriptions": _schema(key=_TEXT, caption=_TEXT, model=_TEXT),
     "regions": _schema(
         key=_TEXT,
         boxes=pa.list_(_VECTOR),
@@ -77,6 +80,12 @@ SCHEMAS = {
 SCHEMAS["imported_regions"] = pa.schema(
     [*SCHEMAS["regions"], ("attribute_scores", _VECTOR), ("size", pa.list_(_INTEGER))]
 )
+
+# The stages' tables that have a row for each row of `captions`, or of `images`.
+ROWS_OF = {
+    **dict.fromkeys(("tokens", "tags", "caption_clip"), "captions"),
+    **dict.fromkeys(("clip", "regions", "patches", "vlm", "descriptions", "image_concepts"), "images"),
+}
 
 # The column that says how many rows each tensor has.
 TENSOR_ROWS = {"grid": "patches", "features": "count"}

@@ -1,5 +1,6 @@
 """The one writer and reader of Parquet files."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from .schemas import SCHEMAS, TENSOR, TENSOR_ROWS
 # Training reads row groups in random order: fewer rows mix better, and more rows read faster (benchmarks/loading.py).
 TENSOR_GROUP_ROWS = 32
 GROUP_ROWS = 8192
+_SHARD = re.compile(r"(shards/\w+(/[0-9a-f]{16})?|imports/\w+)/[0-9a-f]{32}\.parquet")
 
 
 class DamagedError(DataError):
@@ -34,11 +36,17 @@ class Shard:
     made_on: str = ""  # device, precision, batch size and library versions
 
 
-def to_table(kind: str, columns: Mapping[str, Any]) -> pa.Table:
+def is_shard(path: str) -> bool:
+    """Whether a path from the store's root has the form that `write_shard` gives."""
+    return bool(_SHARD.fullmatch(path))
+
+
+def to_table(kind: str | pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
     """Columns are lists or arrays. A tensor column is a sequence of matrices, and fills in its row count."""
-    columns, schema = dict(columns), SCHEMAS[kind]
+    columns = dict(columns)
+    schema = SCHEMAS[kind] if isinstance(kind, str) else kind
     rows = len(next(iter(columns.values())))
-    for name in TENSOR_ROWS.keys() & columns.keys():
+    for name in [name for name in TENSOR_ROWS.keys() & columns.keys() if schema.field(name).type == TENSOR]:
         columns[TENSOR_ROWS[name]] = [len(matrix) for matrix in columns[name]]
         columns[name] = [np.asarray(matrix, "<f2").tobytes() for matrix in columns[name]]
     arrays = [_array(columns[f.name], f.type) if f.name in columns else pa.nulls(rows, f.type) for f in schema]
@@ -51,9 +59,9 @@ def from_rows(kind: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:
-    if isinstance(values, np.ndarray) and values.ndim == 2:
+    if isinstance(values, np.ndarray) and values.ndim == 2 and pa.types.is_list(kind):
         offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-        return pa.ListArray.from_arrays(offsets, values.ravel(), kind)
+        return pa.ListArray.from_arrays(offsets, pa.array(values.ravel(), kind.value_type), kind)
     return pc.cast(values, kind) if hasattr(values, "type") else pa.array(values, kind)
 
 

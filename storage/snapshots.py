@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 from .errors import DataError
+from .schemas import ROWS_OF
 from .shards import Shard
 
-FORMAT = 1
+FORMAT = 2
+MAX_SHRINK = 0.1  # the share of its images or captions that a store may lose unasked
 Record = TypeVar("Record")
 
 
@@ -24,6 +26,11 @@ class Table:
     imported: bool = False  # it cannot be remade, so no build replaces it
 
     @property
+    def rows_of(self) -> str | None:
+        """`images` or `captions`, if it has a row for each of theirs. A user's stage records which."""
+        return ROWS_OF.get(self.kind) or self.made_by.get("rows_of")
+
+    @property
     def keyed_by(self) -> str:
         """The column of `images` that its `key` holds. Imported features come with no picture to hash."""
         return "image_id" if self.imported else "key"
@@ -37,8 +44,13 @@ class Snapshot:
     tables: dict[str, Table]
     notes: tuple[str, ...] = ()
     coco: bool = False  # the pictures are COCO's own, which some detectors were trained on
+    # The fullest earlier snapshots since shrinking was last allowed. Format 1 did not record them.
+    fuller: tuple[int, ...] | None = field(default=None, compare=False)
     number: int = field(default=0, compare=False)
     created: str = field(default="", compare=False)
+
+    def count(self, name: str) -> int:
+        return sum(shard.rows for shard in self.tables[name].shards)
 
     def to_json(self) -> bytes:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode()
@@ -48,12 +60,14 @@ class Snapshot:
         return read_versioned(content, path, cls._from_fields)
 
     @classmethod
-    def _from_fields(cls, tables: dict[str, Any], notes: list[str], **fields: Any) -> "Snapshot":
+    def _from_fields(
+        cls, tables: dict[str, Any], notes: list[str], fuller: list[int] | None = None, **fields: Any
+    ) -> "Snapshot":
         read = {
             name: Table(**table | {"shards": tuple(Shard(**shard) for shard in table["shards"])})
             for name, table in tables.items()
         }
-        return cls(**fields, tables=read, notes=tuple(notes))
+        return cls(**fields, tables=read, notes=tuple(notes), fuller=None if fuller is None else tuple(fuller))
 
 
 def read_versioned(content: bytes, path: str, make: Callable[..., Record]) -> Record:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from .errors import DataError
 from .store import Store
-from .views import views
+from .views import create_view, views
 
 
 def connect(store: Store, snapshot: int | str | None = None, only_for: str | None = None) -> duckdb.DuckDBPyConnection:
@@ -25,7 +25,7 @@ def connect(store: Store, snapshot: int | str | None = None, only_for: str | Non
     for name, query in queries.items():
         if name in wanted:
             try:
-                connection.execute(f"CREATE VIEW {name} AS {query}")
+                connection.execute(create_view(name, query))
             except duckdb.Error as error:
                 raise DataError(
                     f"The view {name} cannot be read: {str(error).splitlines()[0]}. "

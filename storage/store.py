@@ -18,7 +18,7 @@ from .errors import DataError
 from .folder import PARTIAL, Folder
 from .runs import Run
 from .schemas import SCHEMAS
-from .snapshots import Snapshot, Table
+from .snapshots import MAX_SHRINK, Snapshot, Table
 from .views import views_sql
 
 Result = TypeVar("Result")
@@ -78,6 +78,20 @@ class Store:
         path = f"snapshots/{number:06}.json"
         return Snapshot.from_json(self.root.read(path), self.root.path(path))
 
+    def fuller_than(self, snapshot: Snapshot) -> list[Snapshot]:
+        """The earlier snapshots, besides this one, that the next build's losses are measured against."""
+        numbers = self.numbers()
+        if snapshot.fuller is not None:
+            return [self.snapshot(number) for number in snapshot.fuller if number in numbers]
+        # In format 1, a fall of more than the limit from one snapshot to the next shows that it was allowed.
+        since, names = [snapshot], ("images", "captions")
+        for earlier in map(self.snapshot, reversed([number for number in numbers if number < snapshot.number])):
+            if any(since[-1].count(name) < (1 - MAX_SHRINK) * earlier.count(name) for name in names):
+                break
+            since.append(earlier)
+        fullest = {max(since, key=lambda each: each.count(name)).number for name in names}
+        return [each for each in since[1:] if each.number in fullest]
+
     def names(self) -> dict[str, int]:
         texts = {name: self.root.read(f"names/{name}").strip() for name in self.root.names("names")}
         if damaged := [self.root.path(f"names/{name}") for name, text in texts.items() if not text.isdigit()]:
@@ -128,8 +142,10 @@ class Store:
 
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
         parts = self.with_repairs(table, lambda table: [shards.read(self.root, s.path, columns) for s in table.shards])
+        if parts:
+            return pa.concat_tables(parts)
         empty = SCHEMAS[table.kind].empty_table()
-        return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
+        return empty.select(columns or empty.column_names)
 
     def with_repairs(self, table: Table, read: Callable[[Table], Result]) -> Result:
         """A shard that was made again may have a new name, which the snapshots that runs pin do not know.

@@ -10,6 +10,7 @@ from .schemas import SCHEMAS
 from .snapshots import Snapshot
 
 _PER_IMAGE = "SELECT i.image_id, t.* EXCLUDE (key) FROM {this} t JOIN {images} i ON t.key = i.{keyed_by}"
+_PER_CAPTION = "SELECT c.caption_id, t.* EXCLUDE (key) FROM {this} t JOIN {captions} c USING (key)"
 _VIEWS = {
     "images": "SELECT * FROM {images}",
     "captions": (
@@ -20,8 +21,11 @@ _VIEWS = {
     "rejects": "SELECT * FROM {rejects}",
     "clip": _PER_IMAGE,
     "regions": _PER_IMAGE,
+    "patches": _PER_IMAGE,
+    "vlm": _PER_IMAGE,
+    "descriptions": _PER_IMAGE,
     "image_concepts": _PER_IMAGE,
-    "caption_clip": "SELECT c.caption_id, t.embedding FROM {this} t JOIN {captions} c USING (key)",
+    "caption_clip": _PER_CAPTION,
     "concepts": (
         "SELECT m.concept_id, (SELECT count(*) FROM image_concepts c WHERE c.concept_id = m.concept_id) AS size, "
         "m.keywords, coalesce((SELECT list(i.image_id ORDER BY list_position(m.exemplars, i.key)) "
@@ -30,6 +34,7 @@ _VIEWS = {
         "FROM {concept_model} m ORDER BY m.concept_id"
     ),
 }
+BUILT_IN_VIEWS = (*_VIEWS, "runs", "curves", *EVALUATION_TABLES)
 _RUN_COLUMNS = {
     "run": "VARCHAR",
     "model": "VARCHAR",
@@ -49,9 +54,14 @@ _SQL_TYPES = {"string": "VARCHAR", "int32": "INTEGER", "int64": "BIGINT", "large
 
 def views_sql(snapshot: Snapshot, runs: Sequence[Run]) -> str:
     """`views.sql`, whose paths start from the store's folder so that the store can be moved."""
-    statements = [f"CREATE OR REPLACE VIEW {name} AS {query};\n" for name, query in views(snapshot, runs).items()]
+    statements = [create_view(name, query) + ";\n" for name, query in views(snapshot, runs).items()]
     header = f"-- Snapshot {snapshot.number}. In this folder, run: duckdb -init views.sql\n"
     return header + "".join(statements)
+
+
+def create_view(name: str, query: str) -> str:
+    quoted = name.replace('"', '""')
+    return f'CREATE OR REPLACE VIEW "{quoted}" AS {query}'
 
 
 def views(snapshot: Snapshot, runs: Sequence[Run], prefix: str = "") -> dict[str, str]:
@@ -67,10 +77,20 @@ def views(snapshot: Snapshot, runs: Sequence[Run], prefix: str = "") -> dict[str
         return _empty({field.name: _sql_type(field.type) for field in SCHEMAS[kind]})
 
     tables = {kind: scan(kind, []) for kind in SCHEMAS}
-    tables |= {name: scan(t.kind, [shard.path for shard in t.shards]) for name, t in snapshot.tables.items()}
-    kinds = {kind: kind for kind in _VIEWS} | {n: t.kind for n, t in snapshot.tables.items() if t.kind in _VIEWS}
-    keyed_by = dict.fromkeys(kinds, "key") | {name: table.keyed_by for name, table in snapshot.tables.items()}
-    queries = {n: _VIEWS[kind].format(this=tables.get(n), keyed_by=keyed_by[n], **tables) for n, kind in kinds.items()}
+    templates, keyed_by = dict(_VIEWS), {}
+    for name, table in snapshot.tables.items():
+        if table.kind not in SCHEMAS:  # a user's stage, whose columns only its shards know
+            if not table.shards:
+                continue
+            templates[name] = _PER_CAPTION if table.rows_of == "captions" else _PER_IMAGE
+        elif table.kind in _VIEWS:
+            templates[name] = _VIEWS[table.kind]
+        tables[name] = scan(table.kind, [shard.path for shard in table.shards])
+        keyed_by[name] = table.keyed_by
+    queries = {
+        name: template.format_map(tables | {"this": tables.get(name), "keyed_by": keyed_by.get(name, "key")})
+        for name, template in templates.items()
+    }
 
     records = listed([f"runs/{run.name}/run.json" for run in runs])
     read_runs = f"read_json({records}, columns = {_RUN_COLUMNS}, hive_partitioning = false)"

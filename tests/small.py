@@ -7,6 +7,8 @@ import numpy as np
 
 from capmill.storage import sql
 from capmill.storage.store import Store
+from capmill.tasks.build.build import Build
+from capmill.tasks.build.jobs import Workers
 from capmill.tasks.scenes import draw_scene
 
 TEXT = ["clean", "tag"]
@@ -67,6 +69,21 @@ def tiny_clip(folder, text_layers=1):
     torch.manual_seed(0)
     torch.save(open_clip.create_model(config.stem).state_dict(), weights)
     return {"clip.model": config.stem, "clip.pretrained": str(weights), "concepts.min_cluster_size": 100}
+
+
+def build_up_to_publishing(request, after_ingest=lambda: None):
+    """Runs every stage but the last, and returns a function that runs that one."""
+    build, drafts = Build(request), {}
+
+    def run(node):
+        drafts[node.name] = build.run(node, [drafts[parent.name] for parent in build.graph.parents(node)], Workers())
+
+    ingest, *stages, publish = build.graph
+    run(ingest)
+    after_ingest()
+    for stage in stages:
+        run(stage)
+    return lambda: run(publish)
 
 
 def contents(store, snapshot=None):

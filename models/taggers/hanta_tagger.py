@@ -1,15 +1,13 @@
-"""English tags from HanTa, whose model is inside its wheel."""
+"""English, German and Dutch tags from HanTa, whose models are inside its wheel."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 
 from HanTa import HanoverTagger
 
 from ..text import clean
+from . import HANTA_MODELS
 
-# By its full path: given a bare name, HanTa unpickles a file of that name in the working directory.
-MODEL = Path(HanoverTagger.__file__).with_name("morphmodel_en.pgz")
 # From the British National Corpus's C5 tags, following the table that Petrov et al. give for Penn's.
 _C5 = {
     "NOUN": "NN0 NN1 NN2 NP0 NN NP PNI ZZ0 ZZ",
@@ -24,7 +22,38 @@ _C5 = {
     ".": "PUN PUL PUR PUQ",
 }
 _UNIVERSAL = {c5: tag for tag, names in _C5.items() for c5 in names.split()}
-# Words that the two tag sets class differently, whatever their context.
+# German's STTS tags and Dutch's CGN tags, by how they begin. The longest beginning counts.
+_STTS = {
+    "NOUN": "NN NE",
+    "VERB": "V",
+    "ADJ": "ADJ",
+    "ADV": "ADV PWAV PROAV PAV",
+    "PRON": "P",
+    "DET": "ART PDAT PIAT PIDAT",
+    "ADP": "AP KOUS KOUI KOKOM",
+    "NUM": "CARD",
+    "CONJ": "KON",
+    "PRT": "PTK",
+    ".": "$",
+}
+_CGN = {
+    "NOUN": "N SPEC(deeleigen",
+    "VERB": "WW",
+    "ADJ": "ADJ TW(rang",
+    "ADV": "BW",
+    "PRON": "VNW",
+    "DET": "LID",
+    "ADP": "VZ VG(onder",
+    "NUM": "TW",
+    "CONJ": "VG",
+    "PRT": "VZ(fin",
+    ".": "LET",
+}
+_BEGINNINGS = {
+    language: sorted(((start, tag) for tag, starts in table.items() for start in starts.split()), reverse=True)
+    for language, table in {"de": _STTS, "nl": _CGN}.items()
+}
+# English words that the two tag sets class differently, whatever their context.
 _BY_WORD = {
     **{
         (word, "DT0"): "ADJ"
@@ -52,10 +81,15 @@ _LONGEST_WORD = 40
 _ONLY_ENGLISH = frozenset({"the", "of", "and", "with", "is", "are", "at", "his", "her", "their", "while", "from"})
 
 
+def model_file(language: str) -> Path:
+    """By its full path: given a bare name, HanTa unpickles a file of that name in the working directory."""
+    return Path(HanoverTagger.__file__).with_name(HANTA_MODELS[language])
+
+
 class HantaTagger:
-    def __init__(self) -> None:
-        self.model = HanoverTagger.HanoverTagger(str(MODEL))
-        self.model._tag_word = lru_cache(maxsize=2**17)(self.model._tag_word)
+    def __init__(self, language: str = "en") -> None:
+        self.language = language
+        self.model = HanoverTagger.HanoverTagger(str(model_file(language)))
 
     def __call__(self, sentences: list[list[str]]) -> list[list[str]]:
         return [self._tag([word[-_LONGEST_WORD:] for word in words]) for words in sentences]
@@ -69,7 +103,9 @@ class HantaTagger:
 
     def _tag(self, words: list[str]) -> list[str]:
         tags = self.model.tag_sent(words, taglevel=0)
-        return [
-            _BY_WORD.get((word.lower(), c5)) or _UNIVERSAL.get(c5) or ("VERB" if c5.startswith("V") else "X")
-            for word, c5 in zip(words, map(str, tags), strict=True)
-        ]
+        return [self._universal(word, str(tag)) for word, tag in zip(words, tags, strict=True)]
+
+    def _universal(self, word: str, tag: str) -> str:
+        if self.language == "en":
+            return _BY_WORD.get((word.lower(), tag)) or _UNIVERSAL.get(tag) or ("VERB" if tag.startswith("V") else "X")
+        return next((universal for start, universal in _BEGINNINGS[self.language] if tag.startswith(start)), "X")

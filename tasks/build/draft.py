@@ -1,39 +1,66 @@
-"""The tables of the next snapshot, as a build puts them together, and the account of that work."""
+"""What passes along the graph's edges: the tables made so far on one branch, and the account of that work."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from ...storage.health import Health
+import pyarrow as pa
+
 from ...storage.shards import Shard
 from ...storage.snapshots import Table
-from ...storage.store import Store
 from ..settings import differences
-from .plan import Plan, plan
-from .summary import Work
+from .dataset import Dataset
+from .plan import plan
+from .summary import Summary, Work
+
+if TYPE_CHECKING:
+    from .build import Build
 
 log = logging.getLogger(__name__)
 
 
 class Draft:
-    def __init__(self, store: Store, published: dict[str, Table], verify: bool, dry_run: bool) -> None:
-        self.store, self.published, self.dry_run = store, published, dry_run
-        self.health = Health(store, thorough=verify)
-        self.tables = dict(published)
-        self.work: list[Work] = []
-        self.notes: list[str] = []
+    """Each stage gets its own, joined from those of the stages just before it, which it leaves as they are."""
 
-    def plan(self, name: str, folder: str, keys: set[str]) -> Plan:
-        return plan(self.store, folder, keys, self.published.get(name), self.health)
+    ingested: Dataset  # set by the first stage
+    summary: Summary  # and by the last
 
-    def start(self, name: str, kind: str, folder: str, made_by: dict[str, Any], keys: set[str]) -> set[str]:
+    def __init__(self, build: "Build", parents: Sequence["Draft"]) -> None:
+        self.build = build
+        self.tables: dict[str, Table] = {}
+        self.work: dict[str, Work] = {}  # by table
+        self.failed: dict[str, dict[str, str]] = {}  # by stage: the reason for each key that it could not use
+        self.notes = list(dict.fromkeys(note for parent in parents for note in parent.notes))
+        for parent in parents:
+            self.ingested = parent.ingested
+            self.tables |= parent.tables
+            self.work |= parent.work
+            self.failed |= parent.failed
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """What was ingested, less what the stages on this branch have rejected."""
+        dataset = self.ingested
+        for stage, reasons in self.failed.items():
+            dataset = dataset.without(reasons, stage)
+        return dataset
+
+    def reject(self, stage: str, reasons: dict[str, str]) -> None:
+        if reasons:
+            self.failed[stage] = self.failed.get(stage, {}) | reasons
+            self.dataset = self.dataset.without(reasons, stage)
+            self.dataset.check_rejects(self.build.request.recipe.source.max_rejected)
+
+    def start(self, name: str, kind: str, folder: str, made_by: dict[str, Any], keys: pa.ChunkedArray) -> set[str]:
         """Starts a table from the shards that can be kept, and returns the keys that they lack."""
-        found, before = self.plan(name, folder, keys), self.published.get(name)
+        before = self.build.published.get(name)
+        found = plan(self.build.health, folder, keys, before)
         self._discard(found.damaged)
         self.tables[name] = Table(kind, tuple(found.kept), made_by)
         why = _changes(before, made_by) or ("damaged shards" if found.damaged else "new or changed content")
-        self.account(Work(name, len(found.missing), len(keys) - len(found.missing), why if found.missing else ""))
+        self.work[name] = Work(name, len(found.missing), found.reused, why if found.missing else "")
         return found.missing
 
     def extend(self, name: str, written: Iterable[Shard]) -> None:
@@ -41,17 +68,10 @@ class Draft:
         table = self.tables[name]
         self.tables[name] = replace(table, shards=(*table.shards, *sorted(written, key=lambda shard: shard.path)))
 
-    def account(self, work: Work) -> None:
-        """A task that is tried again replaces its earlier line."""
-        self.work = [*(earlier for earlier in self.work if earlier.table != work.table), work]
-
-    def damaged(self, names: Iterable[str]) -> list[str]:
-        paths = (shard.path for name in names if name in self.published for shard in self.published[name].shards)
-        return [path for path in paths if not self.health.is_sound(path)]
-
     def discard_damaged(self, names: Iterable[str]) -> bool:
         """Clears the way for these tables to be written again. Returns whether any was damaged."""
-        self._discard(damaged := self.damaged(names))
+        damaged = self.build.damaged(names)
+        self._discard(damaged)
         return bool(damaged)
 
     def warn(self, note: str) -> None:
@@ -59,10 +79,11 @@ class Draft:
         log.warning(note)
 
     def _discard(self, damaged: list[str]) -> None:
+        dry_run = self.build.request.dry_run
         for path in damaged:
-            self.warn(f"{path} is damaged or missing, and {'would be' if self.dry_run else 'is'} made again.")
-            if not self.dry_run:
-                self.health.discard(path)
+            self.warn(f"{path} is damaged or missing, and {'would be' if dry_run else 'is'} made again.")
+            if not dry_run:
+                self.build.health.discard(path)
 
 
 def _changes(before: Table | None, made_by: dict[str, Any]) -> str:

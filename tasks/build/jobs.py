@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from PIL.Image import Image
 
+from ...models import user_code
 from ...models.errors import ModelError
 from ...storage.folder import Folder
 from ...storage.images import UnreadableError, load_image, read_image
 from ...storage.keys import key_of
 from ...storage.shards import Shard, to_table, write_shard
 from ...storage.store import Store
-from .step import ComputeSettings, Model, Step
+from .step import ComputeSettings, Model, Report, Step, no_report
 
-Item = tuple[str, str]  # a key, and a picture's path or a caption's text
-_LIBRARIES = ("capmill", "torch", "open-clip-torch", "transformers", "pillow", "hanta")
+Item = tuple[str, str]  # a key, and a picture's path, a caption's text, or the key again
+Advance = Callable[[int], None]  # is told of each batch's number of rows, from any thread
+_LIBRARIES = ("capmill", "torch", "open-clip-torch", "transformers", "openvino", "pillow", "hanta")
 _GPU_STREAMS = 8
 # PyTorch's allocator, CUDA itself, cuBLAS and cuDNN each say it in their own way.
 _OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED|ALLOCATION_FAILED")
@@ -35,6 +37,7 @@ class Job:
     store: Store
     pictures: Folder
     compute: ComputeSettings
+    code: tuple[str, ...] = field(default_factory=lambda: tuple(user_code.permitted()))  # for a Dask worker
 
 
 class Done(NamedTuple):
@@ -42,12 +45,31 @@ class Done(NamedTuple):
     failed: dict[str, str]  # the reason, by key
 
 
-def run_job(job: Job) -> Done:
+def run_here(jobs: list[Job], advance: Advance) -> Iterable[Done]:
+    return (run_job(job, advance) for job in jobs)
+
+
+class Workers(NamedTuple):
+    """Where a build's shards run, and who hears of their progress."""
+
+    run: Callable[[list[Job], Advance], Iterable[Done]] = run_here
+    report: Report = no_report
+
+
+def run_job(job: Job, advance: Advance = lambda rows: None) -> Done:
+    rows, failed = compute_rows(job, advance)
+    shard = None if rows is None else write_shard(job.store.root, job.step.folder, rows, _made_on(job))
+    return Done(shard, failed)
+
+
+def compute_rows(job: Job, advance: Advance = lambda rows: None) -> tuple[pa.Table | None, dict[str, str]]:
+    """The step's rows for the items that it can use, if there are any, and the reason for each of the others."""
+    user_code.permit(job.code)
     step, items, compute = job.step, job.items, job.compute
     if step.reads == "captions":
         # CLIP computes a beginning that several captions of a batch share only once.
         items = sorted(items, key=lambda item: item[1].lower())
-    runner = _Batches(job, step.load(compute), _batch_size(step, compute))
+    runner = _Batches(job, step.load(compute), _batch_size(step, compute), advance)
     batches = in_batches(items, runner.size)
     with _streams(step, compute, len(batches)) as (each, streams):
         if lacking := -len(batches) % streams:  # smaller ones, so that the streams finish together
@@ -55,8 +77,7 @@ def run_job(job: Job) -> Done:
         made = list(each(runner.try_to_run, batches))
     # What did not fit beside the other streams' batches may fit alone.
     tables = [t for batch, done in zip(batches, made, strict=True) for t in (done or runner.run(batch))]
-    shard = write_shard(job.store.root, step.folder, pa.concat_tables(tables), _made_on(job)) if tables else None
-    return Done(shard, runner.failed)
+    return pa.concat_tables(tables) if tables else None, runner.failed
 
 
 class _NoRoomError(ModelError):
@@ -70,6 +91,7 @@ class _Batches:
     job: Job
     model: Model
     size: int
+    advance: Advance
     failed: dict[str, str] = field(default_factory=dict)
 
     def try_to_run(self, batch: Sequence[Item]) -> list[pa.Table] | None:
@@ -84,11 +106,14 @@ class _Batches:
         pictures = (_picture(self.job.pictures, *item) for item in batch)
         try:
             columns = self.model(pictures if step.reads == "images" else [caption for _, caption in batch])
-            return [to_table(step.kind, {"key": [key for key, _ in batch], **columns})]
+            table = to_table(step.schema, {"key": [key for key, _ in batch], **columns})
+            self.advance(len(batch))
+            return [table]
         except UnreadableError as error:
             if len(batch) > 1:
                 return [table for item in batch for table in self.run([item])]
             self.failed[batch[0][0]] = str(error)
+            self.advance(1)
             return []
         except RuntimeError as error:
             if not _OUT_OF_MEMORY.search(str(error)):

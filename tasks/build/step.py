@@ -9,7 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 from weakref import WeakValueDictionary, ref
 
+import pyarrow as pa
+
 from ...storage.keys import fingerprint
+from ...storage.schemas import SCHEMAS
+from ...storage.snapshots import Table
+from ...storage.store import Store
 from ..settings import from_dict, to_dict
 
 if TYPE_CHECKING:
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings")
 
-# From a batch of captions, or an iterator of pictures, to columns with a value for each.
+# From a batch of captions or of keys, or an iterator of pictures, to columns with a value for each.
 Model = Callable[[Any], Mapping[str, Any]]
 # Is told what is under way, how much of it is done, and of how much.
 Report = Callable[[str, int, int], None]
@@ -58,7 +63,7 @@ class Step(ABC, Generic[Settings]):
     settings_class: ClassVar[Any]
     kind: ClassVar[str]  # the schema that it fills
     stage: ClassVar[str]
-    reads: ClassVar[Literal["images", "captions"]]
+    reads: ClassVar[Literal["images", "captions", "keys"]]  # keys of pictures, to look up in the tables that it needs
     shard_rows: ClassVar[int]
     batches: ClassVar[tuple[int, int]]  # on a CPU core, and on a GPU
 
@@ -72,6 +77,20 @@ class Step(ABC, Generic[Settings]):
         return self.kind + self.suffix
 
     @property
+    def rows_of(self) -> str:
+        """The table whose every row it has a row for."""
+        return "captions" if self.reads == "captions" else "images"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Other stages' tables that it reads."""
+        return ()
+
+    @property
+    def schema(self) -> pa.Schema:
+        return SCHEMAS[self.kind]
+
+    @property
     def made_by(self) -> dict[str, Any]:
         """Everything that changes the result."""
         return {"settings": to_dict(self.settings), "revision": self.revision}
@@ -83,6 +102,18 @@ class Step(ABC, Generic[Settings]):
     @property
     def uses_torch(self) -> bool:
         return True
+
+    def given(self, store: Store, tables: Mapping[str, Table]) -> Self:
+        """With what it takes from the tables that it needs. While a build is planned, those have no shards yet."""
+        return self
+
+    def pinned(self, published: Table | None) -> Self:
+        """A store keeps the weights that it has, though the hub may have newer ones."""
+        if published and published.made_by | {"revision": None} == self.made_by:
+            revision = published.made_by["revision"]
+            if self.may_keep(revision):
+                return replace(self, revision=revision)
+        return self.resolved()
 
     def may_keep(self, revision: str) -> bool:
         """Whether a store keeps the revision that it has. A hub's weights do; a local file is hashed again."""

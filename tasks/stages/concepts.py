@@ -1,8 +1,8 @@
 """Concepts: a model fitted on the train split and then kept, and a vector from it for every picture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,14 +15,20 @@ from ...storage.keys import fingerprint
 from ...storage.shards import Shard, among, lookup, to_table, vectors
 from ...storage.snapshots import Table
 from ...storage.store import Store
-from ..build.draft import Draft
-from ..build.jobs import in_batches
+from ..build.dataset import Dataset
+from ..build.graph import Node
+from ..build.jobs import Workers, in_batches
+from ..build.step import unload
 from ..build.summary import Work
 from ..settings import differences, to_dict
-from .ingest import Dataset
+
+if TYPE_CHECKING:
+    from ..build.build import Build
+    from ..build.draft import Draft
 
 MODEL, MEMBERS, VECTORS = "concept_model", "concept_members", "image_concepts"
 _NOT_FITTED = -2
+_LEFT_TRAIN = "images that it was fitted on have left the train split"
 _SHARD_ROWS = 32768
 
 
@@ -40,29 +46,48 @@ class ConceptSettings:
             raise ValueError("sample must be 1 or more, and min_cluster_size 2 or more")
 
 
-def update(draft: Draft, dataset: Dataset, settings: ConceptSettings, refit: bool) -> None:
-    """Keeps the model unless there is a reason to fit it, and gives each picture that lacks one its vector."""
-    store, tables, keys = draft.store, draft.tables, set(dataset.images["key"].to_pylist())
-    if draft.discard_damaged([MODEL, MEMBERS]):
-        drift, why = 0.0, "the model is damaged"
-    else:
-        drift, why = review(store, tables, dataset, made_by(settings, tables["clip"].made_by), settings.max_drift)
-    if why := "it was asked for" if refit else why:
-        draft.account(Work(MODEL, len(train_keys(dataset)), 0, why))
-        if draft.dry_run:
-            draft.account(Work(VECTORS, len(keys), 0, "the model is new"))
-            return
-        tables |= fit(store, tables, dataset, settings)
-    elif drift:
-        draft.notes.append(
-            f"Concept drift: {drift:.1%} of train has changed since the model was fitted. "
-            f"It is fitted again past {settings.max_drift:.0%}, or with --refit-concepts."
-        )
-    makers = {"model": tables[MODEL].shards[0].path, "clip": tables["clip"].made_by}
-    folder = f"shards/{VECTORS}/{fingerprint(makers)}"
-    missing = draft.start(VECTORS, VECTORS, folder, makers, keys)
-    if missing and not draft.dry_run:
-        draft.extend(VECTORS, assign(store, tables, missing, folder))
+class Concepts(Node):
+    name = "concepts"
+    reads = ("images", "captions", "tokens", "clip", "caption_clip")
+    fills = (MODEL, MEMBERS, VECTORS)
+
+    def run(self, build: "Build", draft: "Draft", workers: Workers) -> None:
+        """Keeps the model unless there is a reason to fit it, and gives each picture that lacks one its vector."""
+        store, request, tables, dataset = build.store, build.request, draft.tables, draft.dataset
+        settings, keys = request.recipe.concepts, dataset.images["key"]
+        if draft.discard_damaged([MODEL, MEMBERS]):
+            drift, why = 0.0, "the model is damaged"
+        else:
+            drift, why = review(build, dataset, made_by(settings, tables["clip"].made_by), settings.max_drift)
+        if why := "it was asked for" if request.refit_concepts else why:
+            count = len(train_keys(dataset))
+            draft.work[MODEL] = Work(MODEL, count, 0, why)
+            if request.dry_run:
+                draft.work[VECTORS] = Work(VECTORS, len(keys.unique()), 0, "the model is new")
+                return
+            unload()
+            workers.report(self.name, 0, count)
+            tables |= fit(store, tables, dataset, settings)
+            workers.report(self.name, count, count)
+        else:
+            tables |= {name: build.published[name] for name in (MODEL, MEMBERS)}
+            if drift:
+                draft.notes.append(
+                    f"Concept drift: {drift:.1%} of train has changed since the model was fitted. "
+                    f"It is fitted again past {settings.max_drift:.0%}, or with --refit-concepts."
+                )
+        makers = {"model": tables[MODEL].shards[0].path, "clip": tables["clip"].made_by}
+        folder = f"shards/{VECTORS}/{fingerprint(makers)}"
+        missing = draft.start(VECTORS, VECTORS, folder, makers, keys)
+        if missing and not request.dry_run:
+            draft.extend(VECTORS, assign(store, tables, missing, folder))
+
+    def contradiction(self, build: "Build", dataset: Dataset, tables: Mapping[str, Table]) -> str | None:
+        if "clip" in tables and tables[MODEL].made_by["clip"] != tables["clip"].made_by:
+            return "it was fitted on other CLIP features"
+        if build.damaged([MEMBERS]):
+            return "the list of images that it was fitted on is damaged"
+        return _LEFT_TRAIN if _has_seen_held_out(build, dataset) else None
 
 
 def made_by(settings: ConceptSettings, clip_made_by: dict) -> dict:
@@ -76,19 +101,32 @@ def train_keys(dataset: Dataset) -> list[str]:
     return sorted(set(dataset.images.filter(pc.field("split") == "train")["key"].to_pylist()))
 
 
-def review(
-    store: Store, tables: dict[str, Table], dataset: Dataset, wanted: dict, max_drift: float
-) -> tuple[float, str | None]:
+def review(build: "Build", dataset: Dataset, wanted: dict, max_drift: float) -> tuple[float, str | None]:
     """The share of train that has changed since the model was fitted, and why it must be fitted now, if it must."""
-    if MODEL not in tables:
+    if MODEL not in build.published:
         return 0.0, "there is no model yet"
-    if changed := differences(tables[MODEL].made_by, wanted):
+    if changed := differences(build.published[MODEL].made_by, wanted):
         return 0.0, "; ".join(changed)
-    fitted, train = set(store.read(tables[MEMBERS], ["key"])["key"].to_pylist()), set(train_keys(dataset))
+    fitted, train = _fitted_keys(build), set(train_keys(dataset))
     drift = len(fitted ^ train) / len(fitted | train)
-    if not (fitted - train).isdisjoint(dataset.images["key"].to_pylist()):
-        return drift, "images that it was fitted on have left the train split"
+    if _has_seen_held_out(build, dataset):
+        return drift, _LEFT_TRAIN
     return drift, f"{drift:.0%} of train has changed" if drift > max_drift else None
+
+
+def _fitted_keys(build: "Build") -> set[str]:
+    return set(build.store.read(build.published[MEMBERS], ["key"])["key"].to_pylist())
+
+
+def _has_seen_held_out(build: "Build", dataset: Dataset) -> bool:
+    """By their bytes or, since a picture may be saved again before it moves, by their names."""
+    if not (_fitted_keys(build) - set(train_keys(dataset))).isdisjoint(dataset.images["key"].to_pylist()):
+        return True
+    if build.damaged(["images"]):
+        return False
+    in_train = pc.field("split") == "train"
+    were_train = build.store.read(build.published["images"]).filter(in_train)["image_id"]
+    return bool(len(dataset.images.filter(~in_train & among("image_id", were_train))))
 
 
 def fit(store: Store, tables: dict[str, Table], dataset: Dataset, settings: ConceptSettings) -> dict[str, Table]:

@@ -2,18 +2,14 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...storage import shards
-from ...storage.errors import DataError
 from ...storage.folder import Folder
 from ...storage.images import UnreadableError, measure_image, read_image
 from ...storage.keys import key_of
@@ -21,7 +17,14 @@ from ...storage.sources import read_source, splits
 from ...storage.sources.files import Files
 from ...storage.sources.listing import Listing, Reject, SourceSettings, ingest_reject
 from ...storage.store import Store
-from ..build.jobs import in_batches
+from ..build.dataset import Dataset
+from ..build.graph import Node
+from ..build.jobs import Workers, in_batches
+from ..build.shrink import check_shrink
+
+if TYPE_CHECKING:
+    from ..build.build import Build
+    from ..build.draft import Draft
 
 MAX_CAPTION_CHARACTERS = 10_000
 _FILE_CACHE = "cache/files.parquet"
@@ -36,41 +39,20 @@ class _File(NamedTuple):
     height: int | None
 
 
-@dataclass
-class Dataset:
-    images: pa.Table
-    captions: pa.Table
-    rejects: list[Reject]
-    pictures: Folder
-    notes: list[str]
-    coco: bool
-    lost_images: list[Reject]  # the rejects that cost a picture
+class Ingest(Node):
+    name = "ingest"
+    reads = ()
+    fills = ("images", "captions")
 
-    def drop(self, reasons: dict[str, str], stage: str) -> None:
-        """Rejects the pictures with these keys, and leaves out their captions."""
-        if reasons:
-            failed = pc.field("key").isin(list(reasons))
-            rows = self.images.filter(failed).to_pylist()
-            self.lost_images += [Reject(row["file_name"], stage, reasons[row["key"]]) for row in rows]
-            self.images = self.images.filter(~failed)
-            self.captions = self.captions.filter(shards.among("image_id", self.images["image_id"]))
-
-    def check_rejects(self, limit: float) -> None:
-        for noun, lost, kept in (
-            ("images", self.lost_images, len(self.images)),
-            ("captions", self.rejects, len(self.captions)),
-        ):
-            if len(lost) > limit * (len(lost) + kept):
-                reason, count = Counter(reject.reason.partition(":")[0] for reject in lost).most_common(1)[0]
-                example = next(reject.item for reject in lost if reject.reason.startswith(reason))
-                hint = f" Are all the pictures in {self.pictures}? If they are elsewhere, set source.images."
-                raise DataError(
-                    f"{len(lost):,} of {len(lost) + kept:,} {noun} were rejected, so nothing was published. "
-                    f"For {count:,} of them, such as {example}, {reason}.{hint if 'missing' in reason else ''} "
-                    f"To go on without them, raise source.max_rejected from {limit}"
-                )
-        if not len(self.images):
-            raise DataError(f"The source lists no usable images in {self.pictures}, so nothing was published")
+    def run(self, build: "Build", draft: "Draft", workers: Workers) -> None:
+        """Also makes every check that can stop the build, so that none comes after hours of work."""
+        request = build.request
+        dataset = ingest(request.source, request.recipe.source, build.store, save_cache=not request.dry_run)
+        dataset.check_rejects(request.recipe.source.max_rejected)
+        check_shrink(build, dataset)
+        for node in build.graph:
+            node.check(build, dataset)
+        draft.ingested = dataset
 
 
 def ingest(location: Folder, settings: SourceSettings, store: Store, save_cache: bool = True) -> Dataset:

@@ -1,12 +1,14 @@
 """Region features. A new extractor is a module with `find_weights` and a `Detector`, and a line in `EXTRACTORS`."""
 
 import pkgutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ...models import user_code
 from ..build.step import ComputeSettings, Model, Step, load_once
+from ..settings import from_dict
 
 DETR = "facebook/detr-resnet-50"
 
@@ -31,7 +33,7 @@ EXTRACTORS = {
 class RegionSettings:
     """What is unset takes the extractor's default."""
 
-    extractor: str = "detr"
+    extractor: str = "detr"  # or faster-rcnn, or an `Extractor` of one's own as module:Class
     weights: str | None = None  # a repository on the hub, a name in detectron2's zoo, or a local copy
     boxes: Literal["fixed", "adaptive"] = "fixed"  # 36, or the 10 to 100 that reach the threshold
     threshold: float = 0.2
@@ -41,8 +43,12 @@ class RegionSettings:
     proposals: int | None = None  # Faster R-CNN
 
     def __post_init__(self) -> None:
+        if user_code.is_reference(self.extractor):
+            if any(getattr(self, each.name) != each.default for each in fields(self) if each.name != "extractor"):
+                raise ValueError("your own extractor takes no other settings. Keep them in its class")
+            return
         if self.extractor not in EXTRACTORS:
-            raise ValueError(f"extractor must be one of {', '.join(EXTRACTORS)}")
+            raise ValueError(f"extractor must be one of {', '.join(EXTRACTORS)}, or your own as module:Class")
         for name in ("enlarge", "config", "proposals"):
             if getattr(self, name) is not None and name not in EXTRACTORS[self.extractor].defaults:
                 raise ValueError(f"{name} does not apply to the {self.extractor} extractor")
@@ -66,6 +72,10 @@ class Regions(Step[RegionSettings]):
     settings_class = RegionSettings
     kind, stage, reads, shard_rows, batches = "regions", "regions", "images", 256, (8, 16)
 
+    @classmethod
+    def that_made(cls, made_by: Mapping[str, Any]) -> "Regions":
+        return regions_step(from_dict(RegionSettings, made_by["settings"]), revision=made_by["revision"])
+
     @property
     def made_by(self) -> dict[str, Any]:
         settings = self.settings
@@ -82,14 +92,17 @@ class Regions(Step[RegionSettings]):
         find = _named(EXTRACTORS[self.settings.extractor].find_weights)
         return find(options["weights"], self.revision, **config).revision
 
-    def load(self, compute: ComputeSettings) -> Model:
+    def detector(self, compute: ComputeSettings) -> Any:
         settings = self.settings
         options = settings.options | {
             "adaptive": settings.boxes == "adaptive",
             "threshold": settings.threshold,
         }
         build = _named(EXTRACTORS[settings.extractor].detector)
-        detector = load_once(build, options.pop("weights"), self.revision, compute.hardware(), **options)
+        return load_once(build, options.pop("weights"), self.revision, compute.hardware(), **options)
+
+    def load(self, compute: ComputeSettings) -> Model:
+        detector = self.detector(compute)
 
         def detect(images: Iterator[Any]) -> dict[str, Any]:
             found = detector(images)
@@ -97,6 +110,30 @@ class Regions(Step[RegionSettings]):
             return columns | {"boxes": [boxes.tolist() for boxes in columns["boxes"]]}
 
         return detect
+
+
+class OwnRegions(Regions):
+    @property
+    def made_by(self) -> dict[str, Any]:
+        return {"settings": {"extractor": self.settings.extractor}, "revision": self.revision}
+
+    def may_keep(self, revision: str) -> bool:
+        """A build that was not told to trust the code can still see that the table lacks nothing."""
+        return not user_code.is_permitted(self.settings.extractor)
+
+    def find_revision(self) -> str:
+        from ...models.extractors.own import Extractor
+
+        return user_code.revision_of(user_code.load(self.settings.extractor, Extractor), self.revision)
+
+    def detector(self, compute: ComputeSettings) -> Any:
+        from ...models.extractors.own import OwnDetector
+
+        return load_once(OwnDetector, self.settings.extractor, self.revision, compute.hardware())
+
+
+def regions_step(settings: RegionSettings, suffix: str = "", revision: str | None = None) -> Regions:
+    return (OwnRegions if user_code.is_reference(settings.extractor) else Regions)(settings, suffix, revision)
 
 
 def _named(name: str) -> Any:

@@ -10,10 +10,8 @@ from capmill.storage.cleanup import collect
 from capmill.storage.errors import DataError
 from capmill.storage.health import damage
 from capmill.storage.store import Store
-from capmill.tasks.build.build import Build
-from capmill.tasks.build.jobs import run_job
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
-from tests.small import MOST, Source, computed, contents, files, tiny_clip
+from tests.small import MOST, Source, build_up_to_publishing, computed, contents, files, tiny_clip
 
 
 @pytest.fixture(scope="module")
@@ -87,13 +85,11 @@ def test_gc_waits_for_a_build_and_spares_its_unpublished_shards(store, source, c
     source.add(50)
     caplog.set_level("INFO", "capmill")
     with ThreadPoolExecutor(1) as pool, store.build_lock():
-        work = Build(make_request(None, str(store)))
-        work.ingest()
-        work.record(work.steps[0], map(run_job, work.jobs(work.steps[0])))
+        publish = build_up_to_publishing(make_request(None, str(store)))
         collecting = pool.submit(collect, store, 1)
         while "Waiting for another build" not in caplog.text:
             assert not collecting.done()
-        work.publish()
+        publish()
     assert collecting.result().snapshots == 4
     assert None not in contents(str(store))["captions"]["tokens"] and damage(store, store.snapshot(), True) == {}
 

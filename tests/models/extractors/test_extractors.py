@@ -118,7 +118,7 @@ def test_the_default_models_load_without_their_libraries_slow_imports():
     script = """
 import sys
 from capmill.tasks.build.recipe import Recipe
-for step in Recipe().steps():
+for step in (step for step in Recipe().steps() if step.stage in Recipe().stages):
     step.resolved().load(Recipe().compute)
 print(*{"open_clip", "timm", "torchvision", "transformers"} & sys.modules.keys(), "torch" in sys.modules)
 """

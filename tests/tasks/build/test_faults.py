@@ -13,9 +13,18 @@ from capmill.storage.errors import DataError
 from capmill.storage.features import read_vectors
 from capmill.storage.health import damage
 from capmill.storage.store import Store
-from capmill.tasks.build.build import Build
-from capmill.tasks.build.jobs import run_job
-from tests.small import MOST, TEXT, Source, assert_same, computed, contents, flip_a_byte, shard_of, tiny_clip
+from tests.small import (
+    MOST,
+    TEXT,
+    Source,
+    assert_same,
+    build_up_to_publishing,
+    computed,
+    contents,
+    flip_a_byte,
+    shard_of,
+    tiny_clip,
+)
 
 ROOT = Path(__file__).parents[3]
 TABLES = "images captions rejects vocabulary tokens tags clip caption_clip concept_model concept_members image_concepts"
@@ -66,15 +75,11 @@ import shutil, sys
 from pathlib import Path
 from capmill.flows.recipes import make_request
 from capmill.storage.errors import DataError
-from capmill.tasks.build.build import Build
-from capmill.tasks.build.jobs import run_job
+from capmill.tasks.build.build import build_here
 from tests.small import Source, assert_same, contents
 
 def build(store):
-    work = Build(make_request(str(source), str(store), None, {"compute.shard_rows": 8}, ["clean"]))
-    work.ingest()
-    work.record(work.steps[0], map(run_job, work.jobs(work.steps[0])))
-    work.publish()
+    build_here(make_request(str(source), str(store), None, {"compute.shard_rows": 8}, ["clean"]))
     return contents(store)
 
 disk, other = Path(sys.argv[1], "disk"), Path(sys.argv[1])
@@ -149,16 +154,15 @@ def test_a_broken_source_publishes_nothing(fault, message, store, source, build)
 
 def test_a_picture_that_changes_during_the_build_never_gets_anothers_features(tmp_path, source, build, rows, settings):
     store = tmp_path / "store"
-    work = Build(make_request(str(source), str(store), None, settings, ["clip"]))
-    work.ingest()
-    source.draw("3.jpg", 99)
-    for step in work.steps:
-        work.record(step, map(run_job, work.jobs(step)))
-    work.publish()
+    request = make_request(str(source), str(store), None, settings, ["clean", "clip"])
+    source.captions["3.jpg"].append("A zebra.")
+    source.save()
+    build_up_to_publishing(request, after_ingest=lambda: source.draw("3.jpg", 99))()
+    assert rows(store, "FROM vocabulary WHERE token = 'zebra'") == []
     assert rows(store, "SELECT item, stage FROM rejects") == [("3.jpg", "clip")]
     assert rows(store, "SELECT count(*) FROM images JOIN clip USING (image_id)") == [(19,)]
     assert computed(build(source, store, ["clip"]))["clip"] == 1
-    build(source, tmp_path / "fresh", ["clip"], settings)
+    build(source, tmp_path / "fresh", ["clean", "clip"], settings)
     assert_same(contents(store), contents(tmp_path / "fresh"))
 
 
@@ -231,12 +235,9 @@ def test_a_damaged_cache_costs_only_time(cache, store, build):
 
 def test_a_shard_deleted_during_a_build_stops_it_publishing(tmp_path, source, build, settings):
     store = tmp_path / "store"
-    work = Build(make_request(str(source), str(store), None, settings, TEXT))
-    work.ingest()
-    for step in work.steps:
-        work.record(step, map(run_job, work.jobs(step)))
+    publish = build_up_to_publishing(make_request(str(source), str(store), None, settings, TEXT))
     next(store.glob("shards/tags/*/*.parquet")).unlink()
     with pytest.raises(DataError, match="was deleted during the build"):
-        work.publish()
+        publish()
     assert Store.at(store).numbers() == []
     assert set(computed(build(source, store, TEXT))) == {"tags"}

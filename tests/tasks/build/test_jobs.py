@@ -11,7 +11,7 @@ from capmill.storage.folder import Folder
 from capmill.storage.store import Store
 from capmill.tasks.build.jobs import Job, run_job
 from capmill.tasks.build.step import ComputeSettings, load_once, unload
-from capmill.tasks.stages.captions import Clean, CleanSettings
+from capmill.tasks.stages.clean import Clean, CleanSettings
 
 FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 

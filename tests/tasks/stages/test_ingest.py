@@ -37,10 +37,10 @@ def test_more_than_a_tenth_names_the_cause_and_publishes_nothing(tmp_path, build
 def test_pictures_that_fail_in_a_later_stage_take_their_captions_with_them(tmp_path):
     dataset = read(write(tmp_path, layout("table-csv")))
     keys = column(dataset, "key")
-    dataset.drop({keys["a.jpg"]: "it broke"}, "clip")
+    dataset = dataset.without({keys["a.jpg"]: "it broke"}, "clip")
     assert set(dataset.captions["image_id"].to_pylist()) == {"007.jpg", "café b.jpg"}
     assert dataset.lost_images == [("a.jpg", "clip", "it broke")]
-    dataset.drop(dict.fromkeys(keys.values(), "it broke"), "clip")
+    dataset = dataset.without(dict.fromkeys(keys.values(), "it broke"), "clip")
     with pytest.raises(DataError, match="3 of 3 images were rejected"):
         dataset.check_rejects(0.1)
 
