@@ -3,9 +3,10 @@
 from .alignment import Alignment, align, group_references
 from .cider import Cider
 from .clipscore import CLIP_PREFIX, clip_score
-from .coco import read_references, read_results, write_results
+from .coco import encode_results, read_references, read_results, write_results
 from .description import describe
 from .errors import MetricError
+from .hallucination import hallucination
 from .idf import Idf
 from .scoring import DEFAULT_METRICS, Scores, check_available, score
 from .significance import Comparison, compare
@@ -25,7 +26,9 @@ __all__ = [
     "clip_score",
     "compare",
     "describe",
+    "encode_results",
     "group_references",
+    "hallucination",
     "read_references",
     "read_results",
     "score",

@@ -37,8 +37,8 @@ def read_references(path: str | Path) -> list[tuple[ImageId, str]]:
     return _captions(content, path)
 
 
-def write_results(path: str | Path, image_ids: Sequence[str], captions: Sequence[str]) -> None:
-    """Writes the file that the COCO server takes. Ids that are whole numbers are written as numbers."""
+def encode_results(image_ids: Sequence[str], captions: Sequence[str]) -> bytes:
+    """The file that the COCO server takes. Ids that are whole numbers are written as numbers."""
     if len(image_ids) != len(captions):
         raise MetricError(f"Got {len(image_ids)} image ids but {len(captions)} captions. Give one for each.")
     ids = [int(name) if re.fullmatch("0|[1-9][0-9]*", str(name)) else name for name in image_ids]
@@ -46,8 +46,13 @@ def write_results(path: str | Path, image_ids: Sequence[str], captions: Sequence
         raise MetricError(f"Image {repeated[0]} has several captions, and the COCO server takes only one.")
     # The official tokeniser would take a line break as the start of the next image's caption.
     rows = [{"image_id": i, "caption": " ".join(c.splitlines())} for i, c in zip(ids, captions, strict=True)]
+    return (json.dumps(rows) + "\n").encode("ascii")
+
+
+def write_results(path: str | Path, image_ids: Sequence[str], captions: Sequence[str]) -> None:
+    content = encode_results(image_ids, captions)
     try:
-        Path(path).write_text(json.dumps(rows) + "\n", encoding="ascii")
+        Path(path).write_bytes(content)
     except OSError as error:
         raise MetricError(f"Cannot write {path}: {error.strerror}. Name a file in a writable folder.") from error
 
