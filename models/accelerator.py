@@ -1,0 +1,96 @@
+"""Runs a library's own frozen network fast: through OpenVINO on a CPU, and as it is on a GPU.
+
+def tower(weights: Weights) -> Frozen:
+    import timm  # here, so that a later start, which finds the network in the cache, does not import it
+    ...
+    return Frozen(module, examples=[(torch.rand(2, 3, 224, 224),), (torch.rand(1, 3, 224, 224),)])
+
+network = accelerate(tower, weights, hardware=hardware, libraries=["timm"])
+(tokens,) = network(pixels)
+"""
+
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from . import accelerator_cpu
+from .device import Hardware
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A network in float32 on the CPU, whose `forward` takes tensors and returns a tensor or a tuple of them.
+
+    `examples` are two or more sets of inputs. An axis may have any size later if its size differs between them. The
+    first is traced, and should have no such axis of size 1. The last checks the trace against the module.
+    """
+
+    module: nn.Module
+    examples: Sequence[tuple[Tensor, ...]]
+    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON: what a caller needs to know without the library
+
+
+class Network(Protocol):
+    """May be called from several threads at once. Each call uses as many cores as torch may in its thread."""
+
+    notes: Mapping[str, Any]
+
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Inputs may be on any device. Outputs are on the network's, with real numbers in float32."""
+        ...
+
+
+def accelerate(build: Callable[..., Frozen], *arguments: Any, hardware: Hardware, libraries: Sequence[str]) -> Network:
+    """The network of `build(*arguments)`. On a CPU it is converted once, and after that `build` is not called.
+
+    The cache tells networks apart by the `repr` of the arguments, which must therefore name the weights' revision, by
+    the source file of `build`, and by the versions of `libraries`, which are names of distributions.
+    """
+    if hardware.device.type != "cpu":
+        return Eager(build(*arguments), hardware)
+    folder = accelerator_cpu.cache_folder() / _cache_key(build, arguments, libraries)
+    if cached := accelerator_cpu.read(folder, hardware.dtype):
+        return cached
+    frozen = build(*arguments)
+    try:
+        model = accelerator_cpu.convert(frozen.module.eval(), frozen.examples, frozen.notes)
+    except accelerator_cpu.ConversionError as error:
+        log.warning("OpenVINO cannot run this network, so PyTorch runs it, more slowly: %s", error)
+        return Eager(frozen, hardware)
+    accelerator_cpu.write(model, folder)
+    # The copy on disk is mapped and not loaded, so processes share it and the stock module's memory is freed.
+    return accelerator_cpu.read(folder, hardware.dtype) or accelerator_cpu.Compiled(model, hardware.dtype)
+
+
+class Eager:
+    """The module itself, under autocast."""
+
+    def __init__(self, frozen: Frozen, hardware: Hardware) -> None:
+        self.module = frozen.module.eval().requires_grad_(False).to(hardware.device)
+        self.notes = frozen.notes
+        self.hardware = hardware
+
+    @torch.no_grad()
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        device = self.hardware.device
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.hardware.dtype == torch.bfloat16):
+            result = self.module(*(tensor.to(device) for tensor in inputs))
+        outputs = (result,) if isinstance(result, Tensor) else result
+        return tuple(output.float() if output.is_floating_point() else output for output in outputs)
+
+
+def _cache_key(build: Callable[..., Frozen], arguments: tuple[Any, ...], libraries: Sequence[str]) -> str:
+    versions = [version(name) for name in ("openvino", "torch", *libraries)]
+    sources = [Path(inspect.getfile(code)).read_bytes() for code in (build, accelerator_cpu)]
+    digest = hashlib.sha256(repr((arguments, versions, sources)).encode()).hexdigest()
+    return f"{build.__name__.strip('_')}-{digest[:24]}"
