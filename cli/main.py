@@ -2,13 +2,16 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from . import build, demo, inspect, query, score, serve, train, transfer, use
+from .tables import shown
 
 app = typer.Typer(
     help="Photographs and captions in; queryable Parquet features and scored captioning models out.",
@@ -43,17 +46,42 @@ for command in COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"capmill {version('capmill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    return
+
+
+def _harmless(message: str) -> str:
+    """A message may quote a file's name, whose escape codes a terminal would obey."""
+    return "\n".join(map(shown, message.split("\n")))
+
+
 class _ToStandardError(logging.Handler):
     """Looks the stream up each time, so that lines go above a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        print(_harmless(record.getMessage()), file=sys.stderr)
 
 
 def main() -> None:
     # Importing torch and Prefect makes many objects, which the collector would walk again and again, and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe or a file gets every character. A terminal gets its own encoding, with escapes for what that lacks.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     logger = logging.getLogger("capmill")
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToStandardError())
@@ -67,4 +95,4 @@ def main() -> None:
 
         if not isinstance(error, (*MISTAKES, OSError)):
             raise
-        sys.exit(f"capmill: {error}")
+        sys.exit(_harmless(f"capmill: {error}"))

@@ -58,7 +58,7 @@ def collect(
         listed = {number: _shards(store, number) for number in store.numbers()}
         old = [number for number, paths in listed.items() if number not in kept or not paths.isdisjoint(doomed)]
         needed = listed[max(listed)].union(*(listed[number] for number in listed.keys() - old))
-        unused = _unused(store, needed, doomed)
+        unused = _unused(store, needed, set().union(*listed.values()), doomed)
         if not dry_run:
             store.refresh_views()
             # Manifests go first, so that no snapshot is ever listed without its shards.
@@ -75,9 +75,11 @@ def _pinned(store: Store, deleted_runs: Sequence[str]) -> set[int]:
     return {run.record().snapshot for run in runs if run.exists()}
 
 
-def _unused(store: Store, needed: set[str], doomed: set[str]) -> dict[str, int]:
+def _unused(store: Store, needed: set[str], listed: set[str], doomed: set[str]) -> dict[str, int]:
+    """A file is ours if a manifest lists it, or if it is named by the hash of its bytes. Any other stays."""
     sizes = {f"shards/{path}": stat.size for path, stat in (store.root / "shards").walk().items()}
-    unused = {path: size for path, size in sizes.items() if path not in needed}
+    unused = {path: size for path, size in sizes.items() if path not in needed and shards.is_shard(path)}
+    unused = {path: size for path, size in unused.items() if path in listed or shards.is_intact(store.root, path)}
     return unused | {path: store.root.size(path) for path in doomed} | store.abandoned()
 
 
@@ -94,7 +96,7 @@ def _release_import(store: Store, name: str, deleted_runs: Sequence[str], dry_ru
         known := sorted({*imported, *(path.partition("/")[0] for path in (store.root / "imports").walk())})
     ):
         raise DataError(f"{store} has no imported features called {name}. It has: {', '.join(known) or 'none'}")
-    files = [f"imports/{name}/{file}" for file in store.root.names(f"imports/{name}")]
+    files = list(filter(shards.is_shard, (f"imports/{name}/{file}" for file in store.root.names(f"imports/{name}"))))
     pins = {f"run {r.name}": r.record().snapshot for r in store.runs() if r.name not in deleted_runs}
     for holder, number in (pins | {f"snapshot name {n}": number for n, number in store.names().items()}).items():
         if not _shards(store, number).isdisjoint(files):

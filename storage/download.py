@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
 from http.client import HTTPException
@@ -171,10 +172,24 @@ def _unpack(archive: Archive, path: Path, folder: Path, progress: Progress) -> l
             name = PureWindowsPath(file.filename)  # knows both separators, and drives
             if name.anchor or ".." in name.parts:
                 raise DataError(f"{archive.name} would write {file.filename} outside {folder}. Do not use it")
-        files = [file for file in files if fnmatch(file.filename, archive.members)]
+        files = [file for file in files if fnmatch(file.filename, archive.members) and not file.is_dir()]
+        for file in files:
+            if _differs(folder / file.filename, file):
+                raise DataError(
+                    f"{folder / file.filename} exists, and differs from the one in {archive.name}, so it is not "
+                    "overwritten. Move it away, then run the command again"
+                )
         done, total = 0, sum(file.file_size for file in files)
         for file in files:
-            content.extract(file, folder)  # never makes a link
+            # Beside the archive first, so that no half-written file is left to be taken for the user's own.
+            unpacked = Path(content.extract(file, path.parent / "unpacking"))  # never makes a link
+            (folder / file.filename).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(unpacked, folder / file.filename)
             done += file.file_size
             progress(f"Unpacking {archive.name}", done, total)
+    shutil.rmtree(path.parent / "unpacking", ignore_errors=True)
     return [file.filename for file in files]
+
+
+def _differs(path: Path, member: zipfile.ZipInfo) -> bool:
+    return path.exists() and (path.stat().st_size != member.file_size or zlib.crc32(path.read_bytes()) != member.CRC)

@@ -4,25 +4,20 @@ import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, cast
 
+from . import locks
 from .errors import DataError
+from .errors import UnreachableError as UnreachableError
+from .remote import RemoteFile, ask
+from .walk import Stat as Stat
+from .walk import is_store, walk_disk
 
 PARTIAL = ".partial"
-_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict")
-
-
-class UnreachableError(ConnectionError):
-    """An object store did not answer, or refused. That says nothing of its files, and is worth another try."""
-
-
-class Stat(NamedTuple):
-    size: int
-    stamp: str  # changes whenever the content may have
 
 
 @dataclass(frozen=True)
@@ -67,10 +62,10 @@ class Folder:
         return f"{self.url}/{name}" if name and self.url else self.url or name
 
     def exists(self, name: str = "") -> bool:
-        return Path(self.path(name)).exists() if self.local else self._ask("exists", name)
+        return Path(self.path(name)).exists() if self.local else self._type(name) is not None
 
     def is_file(self, name: str = "") -> bool:
-        return Path(self.path(name)).is_file() if self.local else self._ask("isfile", name)
+        return Path(self.path(name)).is_file() if self.local else self._type(name) == "file"
 
     def size(self, name: str) -> int:
         return Path(self.path(name)).stat().st_size if self.local else self._ask("size", name)
@@ -84,41 +79,57 @@ class Folder:
         return sorted(last for path in found if (last := path.rpartition("/")[2]) and not last.startswith("."))
 
     def walk(self, skip: "Folder | None" = None) -> dict[str, Stat]:
-        """Every file below, by relative path. Links are followed, and hidden files are left out."""
+        """Every file below, by relative path. Links are followed. Hidden files, and stores inside, are left out."""
         if self.local:
-            return dict(_walk(self.url, "", {skip.url} if skip else set()))
+            return dict(walk_disk(self.url, skip.url if skip else None))
         start = len(self.url.partition("://")[2]) + 1
+        found = {path[start:]: info for path, info in self._ask("find", "", detail=True).items() if path[start:]}
+        inside: dict[str, set[str]] = {}
+        for parts in (path.split("/") for path in found):
+            for depth in range(1, len(parts)):
+                inside.setdefault("/".join(parts[:depth]), set()).add(parts[depth])
+        stores = tuple(f"{folder}/" for folder, names in inside.items() if is_store(names) or self / folder == skip)
         return {
-            path[start:]: Stat(info["size"], str(info.get("ETag") or info.get("mtime")))
-            for path, info in self._ask("find", "", detail=True).items()
-            if path[start:] and not path.endswith("/") and "/." not in path[start - 1 :]
-            if not (skip and path.startswith(skip.url.partition("://")[2] + "/"))
+            path: Stat(info["size"], str(info.get("ETag") or info.get("mtime")))
+            for path, info in found.items()
+            if not path.endswith("/") and "/." not in f"/{path}" and not path.startswith(stores)
         }
 
     def open(self, name: str) -> IO[bytes]:
-        # Reading ahead would fetch a whole shard for each row group.
-        return Path(self.path(name)).open("rb") if self.local else self._ask("open", name, cache_type="none")
+        """Use it in a `with`. In an object store each read is a request, so buffer small ones."""
+        if self.local:
+            return Path(self.path(name)).open("rb")
+        return cast("IO[bytes]", RemoteFile(self.size(name), lambda start, end: self.read(name, start, end)))
 
-    def read(self, name: str) -> bytes:
-        return Path(self.path(name)).read_bytes() if self.local else self._ask("cat_file", name)
+    def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
+        if end is not None and end <= start:
+            return b""
+        if not self.local:
+            return self._ask("cat_file", name, start=start or None, end=end)
+        with self.open(name) as file:
+            file.seek(start)
+            return file.read(-1 if end is None else end - start)
 
     def write(self, name: str, content: bytes | memoryview, *, replace: bool = True) -> None:
         """Without `replace`, raises FileExistsError if the file is there, however many processes try at once."""
         if not self.local:
-            self._ask("pipe_file", name, bytes(content), mode="overwrite" if replace else "create")
+            try:
+                self._ask("pipe_file", name, bytes(content), mode="overwrite" if replace else "create")
+            except FileNotFoundError as error:
+                raise DataError(f"{self} cannot be written to: {error}. Create the bucket first") from error
             return
         target = Path(self.path(name))
-        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+        temporary = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             if replace:
-                partial.replace(target)
+                temporary.replace(target)
             else:
-                self._rename_if_absent(partial, target)
+                self._rename_if_absent(temporary, target)
             _sync_names(target.parent)
         except OSError as error:
             if isinstance(error, FileExistsError) and not replace:
@@ -129,7 +140,7 @@ class Folder:
             ) from error
         finally:
             with suppress(OSError):
-                partial.unlink()
+                temporary.unlink()
 
     def remove(self, name: str = "") -> None:
         """A file, or a folder with all it holds. fsspec's `rm` would take brackets in the path for a pattern."""
@@ -137,46 +148,39 @@ class Folder:
         with suppress(FileNotFoundError):
             if not self.local:
                 for file in self._ask("find", name):
-                    self.filesystem.rm_file(file)
+                    ask(file, partial(self.filesystem.rm_file, file))
             elif path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()
 
-    @contextmanager
-    def lock(self, name: str, seconds: float = math.inf) -> Iterator[bool]:
+    def lock(self, name: str, seconds: float = math.inf) -> AbstractContextManager[bool]:
         """Yields whether the lock was had in that time. It is let go when its process ends, however that happens."""
-        from .locks import hold
+        place = self / f".{name}.lock"
+        return locks.file_lock(Path(place.url), seconds) if self.local else locks.lease(place, seconds)
 
-        with hold(self, f".{name}.lock", seconds) as held:
-            yield held
+    def is_locked(self, name: str) -> bool:
+        """Writes nothing, so it works where we may only read."""
+        place = self / f".{name}.lock"
+        return locks.is_file_locked(Path(place.url)) if self.local else locks.is_leased(place)
+
+    def _type(self, name: str) -> str | None:
+        """fsspec's own `isfile` answers no to any error."""
+        with suppress(FileNotFoundError):
+            return self._ask("info", name)["type"]
+        return None
 
     def _ask(self, method: str, name: str, *arguments: Any, **options: Any) -> Any:
-        call = getattr(self.filesystem, method)
-        try:
-            return call(self.path(name), *arguments, **options)
-        except FileNotFoundError as error:
-            if method != "pipe_file":
-                raise
-            raise DataError(f"{self} cannot be written to: {error}. Create the bucket first") from error
-        except FileExistsError:
-            raise
-        except Exception as error:  # each object store's library has errors of its own
-            # s3fs makes a FileExistsError only of AWS's own wording of a failed condition.
-            answer = getattr(error.__cause__, "response", None) or {}
-            if options.get("mode") == "create" and answer.get("Error", {}).get("Code") in _CONDITION_FAILED:
-                raise FileExistsError(self.path(name)) from error
-            raise UnreachableError(
-                f"{self.path(name)} cannot be reached: {error}. Check the credentials and the endpoint"
-            ) from error
+        path = self.path(name)
+        return ask(path, partial(getattr(self.filesystem, method), path, *arguments, **options))
 
     @staticmethod
-    def _rename_if_absent(partial: Path, target: Path) -> None:
+    def _rename_if_absent(temporary: Path, target: Path) -> None:
         # A hard link would do this in one step, but exFAT and many network mounts have none.
         with Folder(str(target.parent)).lock("create"):
             if target.exists():
                 raise FileExistsError(target)
-            partial.replace(target)
+            temporary.replace(target)
 
 
 def _sync_names(folder: Path) -> None:
@@ -187,21 +191,3 @@ def _sync_names(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _walk(path: str, prefix: str, seen: set[str]) -> Iterator[tuple[str, Stat]]:
-    real = os.path.realpath(path)
-    if real in seen or not os.access(path, os.R_OK):
-        return
-    for entry in list(os.scandir(path)):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", seen | {real})
-        elif entry.is_file():
-            # ctime also catches a file replaced by one of the same size whose mtime was preserved.
-            stat = entry.stat()
-            yield (
-                prefix + entry.name,
-                Stat(stat.st_size, f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"),
-            )

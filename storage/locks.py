@@ -1,26 +1,55 @@
 """Locks that end with their process: the system's on a disk, a renewed lease in an object store."""
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from filelock import FileLock, Timeout
 
 from .errors import DataError
-from .folder import Folder
 
 LEASE_SECONDS = 60
 
 
-def hold(folder: Folder, name: str, seconds: float) -> AbstractContextManager[bool]:
-    return _file_lock(Path(folder.path(name)), seconds) if folder.local else _lease(folder / name, seconds)
+class Terms(Protocol):
+    """The folder in an object store that holds a lease's files."""
+
+    def names(self) -> list[str]: ...
+    def read(self, name: str) -> bytes: ...
+    def write(self, name: str, content: bytes, *, replace: bool = True) -> None: ...
+    def remove(self, name: str) -> None: ...
+
+
+def is_file_locked(path: Path) -> bool:
+    if sys.platform == "win32":
+        with file_lock(path, 0) as free:
+            return not free
+    import fcntl
+
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        pass
+    return False
+
+
+def is_leased(terms: Terms) -> bool:
+    try:
+        return _is_running(terms, terms.names())
+    except FileNotFoundError:  # the next holder has just cleared it away
+        return True
 
 
 @contextmanager
-def _file_lock(path: Path, seconds: float) -> Iterator[bool]:
+def file_lock(path: Path, seconds: float) -> Iterator[bool]:
     lock = FileLock(path, thread_local=False)
     try:
         lock.acquire(timeout=-1 if math.isinf(seconds) else seconds)
@@ -35,7 +64,7 @@ def _file_lock(path: Path, seconds: float) -> Iterator[bool]:
 
 
 @contextmanager
-def _lease(terms: Folder, seconds: float) -> Iterator[bool]:
+def lease(terms: Terms, seconds: float) -> Iterator[bool]:
     """Each holder has a numbered file with the time of its last renewal, and only the highest number counts.
 
     Creating the next one if it is absent is the only way in, so two that find a lease expired cannot both take it.
@@ -64,11 +93,15 @@ def _lease(terms: Folder, seconds: float) -> Iterator[bool]:
             terms.write(term, b"0")
 
 
-def _take(terms: Folder) -> str | None:
+def _is_running(terms: Terms, names: list[str]) -> bool:
+    return bool(names) and time.time() - float(terms.read(names[-1])) < LEASE_SECONDS
+
+
+def _take(terms: Terms) -> str | None:
     earlier = terms.names()
     term = f"{int(earlier[-1]) + 1 if earlier else 1:012}"
     try:
-        if earlier and time.time() - float(terms.read(earlier[-1])) < LEASE_SECONDS:
+        if _is_running(terms, earlier):
             return None
         terms.write(term, str(time.time()).encode(), replace=False)
     except (FileNotFoundError, FileExistsError):

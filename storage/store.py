@@ -24,6 +24,7 @@ from .views import views_sql
 Result = TypeVar("Result")
 _MANIFEST = re.compile(r"(\d+)\.json")
 _OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql", "report.html"}
+_CACHE = re.compile(r"cache/\w+\.(parquet|json)")
 _SECONDS_TO_WRITE = 3600
 
 
@@ -44,9 +45,14 @@ class Store:
 
     def check_is_ours(self) -> None:
         """A store has a folder to itself, so that a slip of `--store` cannot write into other files."""
-        names = set(self.root.names()) - {"lost+found"}
-        if self.root.is_file() or (names and not names <= _OWN_NAMES and not self.numbers()):
+        if self.root.is_file() or not (self.latest() or self._is_unused()):
             raise DataError(f"{self} holds other files and is not a capmill store. Name a new or empty folder")
+
+    def _is_unused(self) -> bool:
+        """It holds nothing, or just what a first build wrote before it was stopped."""
+        if not set(self.root.names()) - {"lost+found"} <= _OWN_NAMES:
+            return False
+        return all(shards.is_shard(path) or _CACHE.fullmatch(path) for path in self.root.walk())
 
     @contextmanager
     def build_lock(self) -> Iterator[None]:
@@ -164,7 +170,7 @@ class Store:
     def abandoned(self) -> dict[str, int]:
         """The half-written files of killed processes, and their sizes. Ask while holding the build lock."""
         root, found = Path(self.root.url), {}
-        for path in root.rglob(f".*{PARTIAL}") if self.root.local else ():
+        for path in root.rglob(f".{'[0-9a-f]' * 32}{PARTIAL}") if self.root.local else ():
             with suppress(FileNotFoundError):
                 relative, stat = path.relative_to(root), path.stat()
                 # Training writes beside a build, in its own folder and to `views.sql`.

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
+from ..storage.outputs import check_output, write_output
+
 _WIDTH, _HEIGHT, _SMOOTHING = 256, 224, 2
 COLOURS = {"red": "#d62828", "blue": "#1d4ed8", "yellow": "#facc15", "purple": "#7e22ce", "orange": "#f97316"}
 # The sky's colour, and the ground's.
@@ -93,6 +95,7 @@ def draw_scene(seed: int) -> tuple[Image.Image, list[str]]:
 
 def write_scenes(folder: Path, count: int) -> None:
     """In COCO's layout. The same count always gives the same files, and a larger one adds to them."""
+    check_output(folder / "captions.json", _lists_scenes)
     images, annotations = [], []
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number in range(count):
@@ -101,4 +104,10 @@ def write_scenes(folder: Path, count: int) -> None:
         if not (path := folder / "images" / images[-1]["file_name"]).exists():
             image.save(path, quality=90)
         annotations += [{"image_id": number, "caption": caption} for caption in captions]
-    (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    write_output(
+        folder / "captions.json", json.dumps({"images": images, "annotations": annotations}).encode(), _lists_scenes
+    )
+
+
+def _lists_scenes(content: bytes) -> bool:
+    return content.startswith(b'{"images": [{"id": 0, "file_name": "scene_0000.jpg"}')

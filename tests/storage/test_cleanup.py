@@ -72,13 +72,15 @@ def test_gc_never_leaves_views_of_what_it_deleted(store, source, build):
 
 
 def test_gc_removes_half_written_files_but_not_one_that_training_is_writing(store, tmp_path):
-    paths = [tmp_path / "store[1]" / path for path in ("cache/.a.partial", "runs/a/.old.partial", "runs/a/.b.partial")]
+    ours = f".{'a' * 32}.partial"
+    names = (f"cache/{ours}", f"runs/old/{ours}", f"runs/new/{ours}", "cache/.video.mp4.partial")
+    paths = [tmp_path / "store[1]" / path for path in names]
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     os.utime(paths[1], (0, 0))
     collect(store, keep=5)
-    assert [path.exists() for path in paths] == [False, False, True]
+    assert [path.exists() for path in paths] == [False, False, True, True]
 
 
 def test_gc_waits_for_a_build_and_spares_its_unpublished_shards(store, source, caplog):

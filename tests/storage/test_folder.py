@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -54,3 +55,40 @@ def test_a_lock_ends_with_its_process(tmp_path):
         holder.kill()
     with Folder.at(tmp_path).lock("a", 0) as held:
         assert held
+
+
+def test_folders_that_all_link_to_each_other_are_each_listed_once_and_under_each_link(tmp_path):
+    for name in "abcdefghi":
+        Folder.at(tmp_path).write(f"{name}/{name}.jpg", b"x")
+    for name, other in itertools.permutations("abcdefghi", 2):
+        (tmp_path / name / other).symlink_to(tmp_path / other)
+    (tmp_path / "a" / "up").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    found = Folder.at(tmp_path).walk()
+    assert sorted(path for path, stat in found.items() if not stat.repeat) == [f"{n}/{n}.jpg" for n in "abcdefghi"]
+    assert len(found) == 9 + 9 * 8 and found["b/c/c.jpg"].repeat
+
+
+def test_a_walk_says_which_files_lie_outside(tmp_path):
+    Folder.at(tmp_path).write("away/a.txt", b"x")
+    Folder.at(tmp_path).write("data/b.txt", b"x")
+    for link, target in {"file": "away/a.txt", "folder": "away", "near": "data/b.txt"}.items():
+        (tmp_path / "data" / link).symlink_to(tmp_path / target)
+    found = {path: stat.outside for path, stat in Folder.at(tmp_path / "data").walk().items()}
+    assert found == {"b.txt": False, "near": False, "file": True, "folder/a.txt": True}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_walk_leaves_out_any_store(remote, tmp_path):
+    folder = Folder(f"memory://{tmp_path.name}") if remote else Folder.at(tmp_path)
+    for name in ("a.txt", "snapshots/b.txt", "old/views.sql", "old/snapshots/000001.json", "old/runs/r/words.json"):
+        folder.write(name, b"x")
+    assert sorted(path.lstrip("/") for path in folder.walk()) == ["a.txt", "snapshots/b.txt"]
+
+
+def test_asking_whether_a_lock_is_held_writes_nothing(tmp_path):
+    folder = Folder.at(tmp_path)
+    assert not folder.is_locked("a") and not list(tmp_path.iterdir())
+    with folder.lock("a"):
+        assert folder.is_locked("a")
+    assert not folder.is_locked("a")

@@ -46,7 +46,7 @@ def test_snapshots_are_read_by_number_or_name(store, source, build, rows):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(json.dumps({"format": 2, "other": 1}), "has format 2, and this capmill reads up to 1")]
+    [(json.dumps({"format": 3, "other": 1}), "has format 3, and this capmill reads up to 2")]
     + [(content, "000002.json is damaged") for content in ("", "{", "[]", '{"format": 1}', '{"format": "x"}')],
 )
 def test_a_manifest_that_we_cannot_read_stops_builds_and_queries(content, message, store, source, build, rows):

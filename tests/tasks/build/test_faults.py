@@ -65,7 +65,7 @@ def test_a_kill_between_the_manifest_and_the_views_is_mended_by_the_next_build(s
     build(source, store, TEXT)
     current = (store / "views.sql").read_bytes()
     (store / "views.sql").write_bytes(stale)
-    (leftover := store / "snapshots" / ".0a1b.partial").write_text("{")
+    (leftover := store / "snapshots" / f".{'0a1b' * 8}.partial").write_text("{")
     assert not build(source, store, TEXT).published
     assert (store / "views.sql").read_bytes() == current != stale and not leftover.exists()
 
