@@ -1,18 +1,16 @@
-"""`train`, `evaluate` and `sweep`."""
+"""`train` and `evaluate`."""
 
 import json
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..models.captioners import CAPTIONERS
-from ..storage.errors import DataError
 from .options import (
     CheckpointOption,
-    FormatOption,
     JsonOption,
     MetricsOption,
     OptionalStore,
@@ -24,6 +22,7 @@ from .options import (
     pairs,
 )
 from .running import flows
+from .sweep import sweep as sweep
 from .tables import print_notes, print_table
 
 if TYPE_CHECKING:
@@ -101,28 +100,3 @@ def print_evaluation(result: "Evaluation", as_json: bool = False) -> None:
         *result.caveats,
         sep="\n",
     )
-
-
-def sweep(
-    store: StoreOption,
-    grid: Annotated[str | None, typer.Argument(help="One of the papers' grids: depth, lambda or attention.")] = None,
-    vary: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=A,B", help="model, or any setting, such as seed.")
-    ] = None,
-    preset: PresetOption = "small",
-    changes: SetOption = None,
-    format: FormatOption = "markdown",
-    split: Annotated[Literal["val", "test"], typer.Option(help="The split to score.")] = "val",
-) -> None:
-    """Train a grid of runs, skipping the finished ones, and print their scores."""
-    from ..tasks.runs.sweep import GRIDS
-
-    if grid is not None and grid not in GRIDS:
-        raise DataError(f"There is no grid {grid!r}. Use one of {', '.join(GRIDS)}, or --vary KEY=A,B")
-    varied = {key: [value.strip() for value in values.split(",")] for key, values in pairs(vary).items()}
-    with flows():
-        from ..flows.sweep import sweep as sweep_flow
-
-        header, rows, caveats = sweep_flow(store, GRIDS.get(grid or "", {}) | varied, preset, pairs(changes), split)
-    print_table(header, rows, format)
-    print_notes(caveats)
