@@ -46,16 +46,39 @@ def count_ngrams(sentences: Sentences) -> Iterator[tuple[np.ndarray, Counts]]:
     An n-gram's number is its place among the keys. Its key joins the number of its first n - 1 words with its
     last word, so different n-grams never collide, as hashes could.
     """
-    owners = sentences.runs.owners
+    owners, tokens = sentences.runs.owners, sentences.tokens
     room = sentences.runs.lengths[owners] - sentences.runs.offsets
+    words = int(tokens.max(initial=0)) + 1
     places = np.arange(len(owners))
-    grams = np.zeros_like(places)
+    grams = np.zeros_like(places)  # by place, the number of the n-gram of the order before
     for order in range(ORDERS):
-        fits = room[places] > order
-        places = places[fits]
-        keys, grams = np.unique(grams[fits] << SHIFT | sentences.tokens[places + order], return_inverse=True)
-        cells, counts = np.unique(grams << SHIFT | owners[places], return_counts=True)
-        yield keys, Counts(cells >> SHIFT, cells & LOW, counts)
+        places = places[room[places] > order]
+        codes, by_gram = _sorted_pairs(grams[places] * words + tokens[places + order], places)
+        new_gram = _differs(codes)
+        numbers = np.cumsum(new_gram) - 1
+        grams[by_gram] = numbers
+        prefixes, last_words = np.divmod(codes[new_gram], words)
+        holders = owners[by_gram]
+        cells = np.flatnonzero(new_gram | _differs(holders))
+        counts = np.diff(cells, append=len(codes))
+        yield prefixes << SHIFT | last_words, Counts(numbers[cells], holders[cells], counts)
+
+
+def _sorted_pairs(codes: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By code and then by place, for rising `places`. Where both fit one integer, that sorts far faster."""
+    bits = int(places.max(initial=0)).bit_length()
+    if int(codes.max(initial=0)).bit_length() + bits < 64:
+        pairs = np.sort(codes << bits | places)
+        return pairs >> bits, pairs & ((1 << bits) - 1)
+    order = np.argsort(codes, kind="stable")
+    return codes[order], places[order]
+
+
+def _differs(values: np.ndarray) -> np.ndarray:
+    """Whether each value is the first, or unlike the one before it."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
 
 
 def find_overlaps(batch: Batch) -> list[Overlap]:

@@ -83,12 +83,16 @@ class Vocabulary:
 
     def encode(self, lines: Iterable[str], separator: str | None = None) -> Sentences:
         """Splits each line as `str.split(separator)` does."""
-        words: list[str] = []
-        ends = [0]
-        for line in lines:
-            words += line.split(separator)
-            ends.append(len(words))
-        return Sentences(np.fromiter(map(self.ids.__getitem__, words), np.int64), Runs(np.diff(ends)))
+        lengths = []
+
+        def split(line: str) -> list[str]:
+            words = line.split(separator)
+            lengths.append(len(words))
+            return words
+
+        # The words are numbered as they come, so that they are never all in memory.
+        numbers = map(self.ids.__getitem__, chain.from_iterable(map(split, lines)))
+        return Sentences(np.fromiter(numbers, np.int64), Runs(np.array(lengths, np.int64)))
 
 
 @dataclass(frozen=True)

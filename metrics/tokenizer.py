@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress, count
 
 from .lexer import FUSED, KEEPS_STOP, lex
 
@@ -11,6 +12,7 @@ DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "-
 # opens with a word such as "A" or "The". Most do, and taking that as given keeps captions independent.
 NEXT_CAPTION = "\nA "
 NEXT_WORD = " a "
+_AT_ONCE = 256
 
 # Captions in which a token may hold a space, or depend on what follows one, are lexed whole. The pattern
 # opens with one character class because the search then skips to those characters.
@@ -30,15 +32,16 @@ _PLAIN = re.compile(rf"(?!{FUSED}|(?=\w+\.)(?:{KEEPS_STOP})\.)([A-Za-z]+(?:-[A-Z
 
 def tokenize(captions: Iterable[str]) -> list[str]:
     """Each caption as lower-case tokens separated by spaces. A line break counts as a space."""
-    tokens_of = _Chunks().__getitem__
+    captions = [caption if caption.isprintable() else _LINE_BREAK.sub(" ", caption) for caption in captions]
+    tokens_of = _Chunks({"\n": "\n"}).__getitem__
     lines = []
-    for caption in captions:
-        if not caption.isprintable():
-            caption = _LINE_BREAK.sub(" ", caption)
-        if _CROSSES_SPACE.search(caption):
-            lines.append(_kept(lex(caption, NEXT_CAPTION)))
-        else:
-            lines.append(" ".join(filter(None, map(tokens_of, caption.split(" ")))))
+    # Many captions are split and joined as one text, which spares a loop in Python.
+    for start in range(0, len(captions), _AT_ONCE):
+        chunks = " \n ".join(captions[start : start + _AT_ONCE]).split(" ")
+        text = " ".join(filter(None, map(tokens_of, chunks)))
+        lines += [line.strip(" ") for line in text.split("\n")]
+    for place in compress(count(), map(_CROSSES_SPACE.search, captions)):
+        lines[place] = _kept(lex(captions[place], NEXT_CAPTION))
     return lines
 
 
