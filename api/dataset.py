@@ -1,11 +1,12 @@
 """A split of a store as a PyTorch dataset, for one's own model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import torch
+from PIL.Image import Image
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
@@ -14,23 +15,26 @@ from ..storage import shards
 from ..storage.errors import DataError
 from ..storage.examples import Examples, table_of
 from ..storage.features import TensorReader, read_vectors
+from ..storage.folder import Folder
+from ..storage.images import UnreadableError, load_image, read_image
+from ..storage.keys import key_of
 from ..storage.snapshots import Snapshot, Table
 from ..storage.store import Store
 from ..training.data import Targets
 
-Feature = Literal["embedding", "grid", "regions", "boxes", "concepts", "tags"]
+Feature = Literal["embedding", "grid", "patches", "regions", "boxes", "concepts", "tags", "picture"]
 Item = dict[str, Any]
 PADDING = -100  # of `words` and `tags`; PyTorch's losses ignore it
 
 # The table that holds each, and its column.
 _VECTORS = {"embedding": ("clip", "embedding"), "concepts": ("image_concepts", "vector")}
-_TENSORS = {"grid": ("clip", "grid"), "regions": ("regions", "features")}
+_TENSORS = {"grid": ("clip", "grid"), "patches": ("patches", "grid"), "regions": ("regions", "features")}
 
 
 class CaptionDataset(Dataset[Item]):
     """An item has `image_id`, `captions` as written, `words` as a tensor of ids for each, and the features asked for.
 
-    Regions and grids stay on disk until their item is read.
+    Pictures, regions and grids stay on disk until their item is read.
     """
 
     def __init__(
@@ -41,6 +45,7 @@ class CaptionDataset(Dataset[Item]):
         features: Sequence[Feature],
         min_count: int,
         feature_set: str | None,
+        transform: Callable[[Image], Any] | None,
     ) -> None:
         if isinstance(features, str) or not set(features) <= set(get_args(Feature)):
             raise DataError(f"features is {features!r}. Give a list of any of: {', '.join(get_args(Feature))}")
@@ -52,9 +57,13 @@ class CaptionDataset(Dataset[Item]):
         self.words = word_list(zip(counts["token"], counts["count"], strict=True), min_count)
         tags = examples.column(store, snapshot, "tags") if "tags" in features else None
         self.targets = Targets.encode(examples, tokens, tags, self.words)
+        self.pictures = Folder(snapshot.images_root) if "picture" in features else None
+        self.transform = transform
+        if self.pictures and examples.images["path"].null_count:
+            raise DataError(f"{store} was built with source.captions_only, so it knows no pictures")
         self.held: dict[str, Any] = {}
         self.readers: dict[str, TensorReader] = {}
-        for name in (name for name in features if name != "tags"):
+        for name in (name for name in features if name not in ("tags", "picture")):
             kind, column = (_VECTORS | _TENSORS).get(name, ("regions", "boxes"))
             table = _table(snapshot, kind, feature_set)
             keys = examples.images[table.keyed_by].to_pylist()
@@ -77,9 +86,25 @@ class CaptionDataset(Dataset[Item]):
         arrays = {name: [values[place] for place in places] for name, values in self.held.items()}
         arrays |= {name: next(reader.stream([places])) for name, reader in self.readers.items()}
         return [
-            self._text(place) | {name: torch.from_numpy(each[row].astype(np.float32)) for name, each in arrays.items()}
+            self._text(place)
+            | self._picture(place)
+            | {name: torch.from_numpy(each[row].astype(np.float32)) for name, each in arrays.items()}
             for row, place in enumerate(places.tolist())
         ]
+
+    def _picture(self, place: int) -> Item:
+        """From the source, upright and in RGB, as the stages saw it."""
+        if self.pictures is None:
+            return {}
+        path, key = (self.examples.images[name][place].as_py() for name in ("path", "key"))
+        try:
+            content = read_image(self.pictures, path)
+            if key_of(content) != key:
+                raise UnreadableError("the file has changed since this snapshot")
+            picture = load_image(content)
+        except UnreadableError as error:
+            raise DataError(f"{self.pictures.path(path)}: {error}. Put it back, or build the store again") from None
+        return {"picture": self.transform(picture) if self.transform else picture}
 
     def _text(self, place: int) -> Item:
         start, stop = self.examples.starts[place : place + 2].tolist()
@@ -103,12 +128,17 @@ def collate(items: Sequence[Item]) -> Item:
         batch["present"] = torch.arange(int(counts.max())) < counts[:, None]
     for name in batch.keys() & {*_VECTORS, *_TENSORS, "boxes"}:
         batch[name] = pad_sequence(batch[name], batch_first=True)
+    if isinstance(items[0].get("picture"), torch.Tensor):
+        batch["picture"] = torch.stack(batch["picture"])
     return batch | {"owners": torch.repeat_interleave(torch.tensor(list(map(len, batch["captions"]))))}
 
 
 def _table(snapshot: Snapshot, kind: str, feature_set: str | None) -> Table:
     """As in training, a feature set's table where it has one, and the default where it has not."""
-    if feature_set and not {f"clip_{feature_set}", f"regions_{feature_set}"} & snapshot.tables.keys():
+    if (
+        feature_set
+        and not {f"{each}_{feature_set}" for each in ("clip", "regions", "patches")} & snapshot.tables.keys()
+    ):
         raise DataError(f"Snapshot {snapshot.number} has no feature set {feature_set}. See: capmill status")
     if kind == "image_concepts":
         table_of(snapshot, "concept_model")  # its error names the stage

@@ -1,7 +1,7 @@
 """A store, opened for reading."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from ..training.settings import VocabularySettings
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
     from pandas import DataFrame
+    from PIL.Image import Image
 
     from ..tasks.inspect.audit import Audit
     from .dataset import CaptionDataset, Feature
@@ -54,11 +55,12 @@ class StoreReader:
         *,
         min_count: int = VocabularySettings.min_count,
         feature_set: str | None = None,
+        transform: "Callable[[Image], Any] | None" = None,
     ) -> "CaptionDataset":
-        """A PyTorch dataset with an item for each captioned image."""
+        """A PyTorch dataset with an item for each captioned image. `transform` is for the feature `picture`."""
         from .dataset import CaptionDataset
 
-        return CaptionDataset(self.store, self.snapshot, split, features, min_count, feature_set)
+        return CaptionDataset(self.store, self.snapshot, split, features, min_count, feature_set, transform)
 
     def search(
         self, text: str | None = None, *, image: Location | None = None, top: int = 10, split: str | None = None

@@ -33,7 +33,14 @@ def own_prefect_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("prefect-home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PREFECT_HOME", str(home))
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))  # the receipts of output files
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_code_named(monkeypatch):
+    """A module that one test names is not trusted in the next."""
+    monkeypatch.setenv("CAPMILL_CODE", "")
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
 from capmill import api
 from capmill.api import DataError, collate, open_store
 from capmill.models.text import TAGS
+from tests.small import Source
 
 FEATURES = ["embedding", "concepts", "grid", "regions", "boxes", "tags"]
 
@@ -82,3 +84,16 @@ def test_collate_marks_the_regions_that_are_padding():
 def test_mistakes_are_named(built, options, message):
     with pytest.raises(DataError, match=message):
         open_store(built).dataset(**options)
+
+
+def test_a_dataset_gives_the_pictures_themselves(tmp_path, build):
+    source = Source(tmp_path / "source", 6)
+    build(source, tmp_path / "store", ["clean"])
+    store = api.open_store(tmp_path / "store")
+    item = store.dataset("train", ["picture"], min_count=1)[0]
+    assert item["picture"].tobytes() == Image.open(source.folder / item["image_id"]).tobytes()
+    small = store.dataset("train", ["picture"], transform=lambda image: torch.tensor(np.array(image.resize((8, 4)))))
+    assert api.collate([small[0], small[1]])["picture"].shape == (2, 4, 8, 3)
+    source.draw(item["image_id"], 99)
+    with pytest.raises(api.DataError, match="has changed since this snapshot"):
+        small[0]

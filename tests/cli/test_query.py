@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,17 @@ def test_a_run_of_a_newer_format_is_not_called_damaged(store, capmill):
 def test_snapshots_are_listed_and_named(store, capmill):
     (row,) = capmill("snapshots", "--store", store, "--name", "v1", "--forget", "first", "--format", "json").json()
     assert (row["snapshot"], row["names"], row["images"]) == (1, ["v1"], 8)
+
+
+def test_output_is_whole_where_the_locale_is_not_utf_8(built, capmill):
+    done = capmill("query", "SELECT chr(38634) AS x", "--store", built, env={"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout.split()[-1] == "雪"
+
+
+def test_a_names_escape_codes_do_not_reach_the_terminal(tmp_path, capmill):
+    error = capmill("status", "--store", tmp_path / "a\x1b[2Jb", fails=True).stderr
+    assert "\x1b" not in error and r"a\x1b[2Jb" in error
+
+
+def test_the_version(capmill):
+    assert capmill("--version").stdout == f"capmill {version('capmill')}\n"

@@ -27,6 +27,25 @@ def test_cleaning(caption, tokens):
     assert clean(caption) == tokens
 
 
+@pytest.mark.parametrize(
+    ("caption", "tokens"),
+    [
+        ("A cake for $4.50.", "a cake for $ 4.50"),
+        ("At 3:45, a black-and-white T-shirt (50% off)", "at 3:45 a black-and-white t-shirt 50 % off"),
+        ("1,000 people; -5°C, 24/7, 1990\u20131995", "1,000 people -5 ° c 24/7 1990\u20131995"),
+        ("A man's dog,cat -- and B&W birds--flying...away", "a mans dog cat and b&w birds flying away"),
+        ("A .22 rifle - 2 of 3.", "a .22 rifle 2 of 3"),
+    ],
+)
+def test_cleaning_that_keeps_facts(caption, tokens):
+    assert clean(caption, "facts") == tokens.split()
+
+
+@given(st.from_regex(r"-?[0-9]{1,3}([.,:/-][0-9]{1,3}){0,2}", fullmatch=True), st.sampled_from(["{}", "({}),", "${}."]))
+def test_a_number_stays_whole_whatever_surrounds_it(number, form):
+    assert clean(f"about {form.format(number)} here", "facts")[-2] == number
+
+
 def test_tags_follow_the_cleaned_tokens(tagger):
     (tags,) = tag(tagger, ['The man\u2019s two dogs don\'t run, "happily", in a red T-shirt.'])
     assert tags == ["DET", "NOUN", "NUM", "NOUN", "VERB", "VERB", "ADV", "ADP", "DET", "ADJ", "NOUN"]
@@ -43,10 +62,11 @@ def test_the_tagger_is_given_case_and_punctuation():
     assert seen == [["Bill", "'s", "dog", "(", "Rex", ")", "is", "n't", "here", "."]]
 
 
-@given(st.text(max_size=40) | st.text("ab'sn t.-(\"\u0301 ", max_size=20))
-def test_any_text_gets_one_universal_tag_for_each_token(tagger, caption):
-    (tags,) = tag(tagger, [caption])
-    assert len(tags) == len(clean(caption)) and set(tags) <= set(TAGS)
+@pytest.mark.parametrize("rule", ["papers", "facts"])
+@given(st.text(max_size=40) | st.text("ab'sn t.-(\"\u0301 $1,", max_size=20))
+def test_any_text_gets_one_universal_tag_for_each_token(tagger, rule, caption):
+    (tags,) = tag(tagger, [caption], rule)
+    assert len(tags) == len(clean(caption, rule)) and set(tags) <= set(TAGS)
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,22 @@ def test_a_run_trains_and_evaluates_as_before_through_builds_and_gc(tmp_path, so
     assert (after.captions, after.scores) == (before.captions, before.scores)
     collect(store, keep=1, runs=["busy"])
     assert len(store.numbers()) == 1 and not store.root.names("runs")
+
+
+def test_a_folder_of_other_shards_is_not_taken_for_a_store(tmp_path, source, build):
+    (tar := tmp_path / "ds" / "shards" / "00000.tar").parent.mkdir(parents=True)
+    tar.write_bytes(b"the user's")
+    with pytest.raises(DataError, match="not a capmill store"):
+        build(source, tmp_path / "ds", ["clean"])
+    assert list(files(tmp_path / "ds")) == ["shards/00000.tar"]
+
+
+def test_gc_and_builds_leave_files_that_they_did_not_write(store, source, build):
+    beside = store.snapshot().tables["tokens"].shards[0].path.rpartition("/")[0]
+    theirs = ["shards/00000.tar", f"shards/mine/{'a' * 32}.parquet", f"{beside}/notes.parquet"]
+    for path in theirs:
+        store.root.write(path, b"the user's")
+    source.add(50)
+    build(None, store)
+    assert collect(store, keep=1).files
+    assert [store.root.read(path) for path in theirs] == [b"the user's"] * 3

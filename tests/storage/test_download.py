@@ -140,3 +140,10 @@ def test_mistakes_are_named_before_any_request(server, tmp_path, monkeypatch):
     with pytest.raises(DataError, match="Make room"):
         download("toy", tmp_path)
     assert not server.starts
+
+
+def test_a_users_file_is_never_overwritten(tmp_path):
+    (tmp_path / "captions.json").write_bytes(b"{}")
+    with pytest.raises(DataError, match=r"captions\.json exists, and differs"):
+        download("toy", tmp_path)
+    assert (tmp_path / "captions.json").read_bytes() == b"{}" and not (tmp_path / "val").exists()

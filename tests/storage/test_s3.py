@@ -1,5 +1,6 @@
 """Against SeaweedFS, a real S3-compatible server, on loopback."""
 
+import itertools
 import json
 import os
 import re
@@ -14,13 +15,14 @@ from contextlib import ExitStack
 import duckdb
 import pytest
 
-from capmill.storage import locks
+from capmill.storage import locks, remote
 from capmill.storage.cleanup import collect
-from capmill.storage.errors import DataError
+from capmill.storage.errors import DataError, UnreachableError
 from capmill.storage.folder import Folder
 from capmill.storage.store import Store
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from tests.small import MOST, Source, assert_same, computed, contents, tiny_clip
+from tests.storage.failing_proxy import failing_proxy
 
 s3fs = pytest.importorskip("s3fs")
 SERVICES = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
@@ -146,3 +148,38 @@ def test_mistakes_have_a_remedy(bucket, capmill):
     assert "Check the credentials and the endpoint" in refused.stderr
     with pytest.raises(DataError, match="holds no build"):
         Store.at("s3://no-such-bucket/store").snapshot()
+
+
+@pytest.fixture
+def proxy(bucket, monkeypatch):
+    """The libraries' own retries are turned off, so that what is tested is ours."""
+    with failing_proxy(int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+        monkeypatch.setattr(remote, "PAUSES", (0, 0))
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield server
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.mark.parametrize("fault", ["throttled", "expired", "cut"])
+def test_an_outage_is_tried_again_and_never_taken_for_bad_data(fault, bucket, proxy, tmp_path, build, rows):
+    source, place, store = Source(tmp_path / "source", 20), bucket / f"{fault} source", Store(bucket / fault)
+    upload(source, place)
+    build(place, store, ["clean"])
+    source.add(50)
+    upload(source, place)
+    before = (store.root / "shards").walk()
+    for failing in ("50.jpg", "captions.token", "/shards/tokens/", "/shards/images/", "cache/files.parquet"):
+        proxy.fault = lambda method, path, failing=failing: fault if method == "GET" and failing in path else None
+        with pytest.raises(UnreachableError, match="cannot be reached"):
+            build(None, store)
+    proxy.fault = lambda method, path: None
+    assert store.numbers() == [1] and (store.root / "shards").walk().items() >= before.items()
+
+    turns = itertools.cycle([fault, None])
+    proxy.fault = lambda method, path: next(turns) if method == "GET" and "?" not in path else None
+    assert build(None, store).rejects == 0
+    proxy.fault = lambda method, path: None
+    assert rows(str(store), "SELECT count(DISTINCT image_id), count(tokens) FROM captions") == [(21, 42)]

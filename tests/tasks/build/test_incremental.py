@@ -155,3 +155,17 @@ def test_a_table_with_no_captions_builds_and_reads(tmp_path, build, rows, settin
     found = contents(store)
     assert found["captions"]["raw"] == found["vocabulary"]["token"] == [] and len(found["clip"]["image_id"]) == 6
     assert not build(None, store).published
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_partial_build_keeps_no_concepts_that_saw_held_out_pictures(saved_again, tmp_path, build, rows, settings):
+    source, store = Source(tmp_path / "source", 20), tmp_path / "store"
+    (source.folder / "val.txt").write_text("0.jpg\n1.jpg\n")
+    (source.folder / "test.txt").write_text("2.jpg\n")
+    build(source, store, MOST, settings)
+    (source.folder / "test.txt").write_text("2.jpg\n3.jpg\n")
+    if saved_again:
+        (source.folder / "3.jpg").write_bytes((source.folder / "3.jpg").read_bytes() + b"\0")
+    assert any("leaves out concepts" in note for note in build(source, store, ["clean"]).notes)
+    assert rows(store, "FROM concepts") == rows(store, "FROM image_concepts") == []
+    assert computed(build(source, store, MOST))["concept_model"] == 16
