@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from . import build, demo, inspect, query, score, serve, train, transfer, use
+from . import build, compare, demo, inspect, query, score, serve, sweep, train, transfer, use
 from .tables import shown
 
 app = typer.Typer(
@@ -31,10 +31,10 @@ COMMANDS = (
     inspect.audit,
     train.train,
     train.evaluate,
-    train.sweep,
+    sweep.sweep,
     use.caption,
     score.score,
-    use.compare,
+    compare.compare,
     serve.serve,
     serve.deploy,
     transfer.download,

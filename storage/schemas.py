@@ -43,7 +43,9 @@ SCHEMAS = {
     "concept_members": _schema(key=_TEXT, cluster=_INTEGER),
     "image_concepts": _schema(key=_TEXT, concept_id=_INTEGER, vector=_VECTOR),
     "files": _schema(path=_TEXT, stamp=_TEXT, key=_TEXT, width=_INTEGER, height=_INTEGER),
-    "trained": _schema(image_id=_TEXT, key=_TEXT, coco=pa.bool_()),
+    "trained": _schema(image_id=_TEXT, key=_TEXT, coco=pa.bool_(), captions=_TEXTS, thumbnail=pa.binary()),
+    "selection": _schema(caption_id=_TEXT),
+    "thumbnails": _schema(key=_TEXT, thumbnail=pa.binary()),
     "curves": _schema(run=_TEXT, phase=_TEXT, epoch=_INTEGER, step=pa.int64(), name=_TEXT, value=_REAL),
     "evaluations": _schema(
         evaluation_id=_TEXT,
@@ -62,6 +64,8 @@ SCHEMAS = {
         signature=_TEXT,
         caveats=_TEXTS,
         created=_TEXT,
+        weights=_TEXT,
+        condition=_TEXT,
     ),
     "predictions": _schema(
         evaluation_id=_TEXT,

@@ -48,8 +48,10 @@ _RUN_COLUMNS = {
     "features": "JSON",
     "parent": "VARCHAR",
     "created": "VARCHAR",
+    "condition": "VARCHAR",
+    "cleaning": "VARCHAR",
 }
-_SQL_TYPES = {"string": "VARCHAR", "int32": "INTEGER", "int64": "BIGINT", "large_binary": "BLOB"}
+_SQL_TYPES = {"string": "VARCHAR", "int32": "INTEGER", "int64": "BIGINT", "binary": "BLOB", "large_binary": "BLOB"}
 
 
 def views_sql(snapshot: Snapshot, runs: Sequence[Run]) -> str:
