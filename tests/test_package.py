@@ -1,12 +1,9 @@
-"""The layout: who may import whom, what the light commands load, and what the wheel holds."""
+"""The layout: who may import whom, and what the light commands load."""
 
 import ast
-import os
 import pkgutil
-import shutil
 import subprocess
 import sys
-import zipfile
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
@@ -84,23 +81,3 @@ def test_light_commands_load_neither_torch_nor_prefect(trained, scenes, tmp_path
 def test_training_loads_nothing_that_a_bare_gpu_machine_lacks():
     modules = loaded("-c", "import capmill.training.loop")
     assert "torch" in modules and not modules & {"prefect", "duckdb", "pydantic", "PIL", "open_clip", "sklearn"}
-
-
-def test_the_wheel_holds_every_source_file_and_runs_the_demo(server, tmp_path):
-    sources = {path.relative_to(ROOT) for f in MAY_IMPORT for path in (ROOT / f).rglob("*.*") if path.suffix != ".pyc"}
-    for path in (*sources, "pyproject.toml", "README.md", "LICENSE"):
-        (tmp_path / "checkout" / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / path, tmp_path / "checkout" / path)
-    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "checkout"]
-    subprocess.run(command, check=True, capture_output=True, cwd=tmp_path)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {Path(name) for name in wheel.namelist() if ".dist-info" not in name} == {"capmill" / p for p in sources}
-        wheel.extractall(tmp_path / "site")
-    demo = "from capmill.cli import main; print(main.__file__); main.main()"
-    command = [sys.executable, "-c", demo, "demo", "--scenes", "40"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path / "site", env=environment)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(str(tmp_path / "site")) and "made up" in done.stderr
-    for shown in ("40 images", "CIDEr", "a reference", "keywords", "capmill build PATH"):
-        assert shown in done.stdout

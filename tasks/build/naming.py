@@ -23,6 +23,11 @@ def permit_named(changes: Mapping[str, Any], folder: Path = Path()) -> list[str]
     return references
 
 
+def permit_modules(modules: Iterable[str], folder: Path) -> None:
+    """For modules that the user listed by themselves, as under `code` in `capmill.toml`."""
+    user_code.permit(modules, folder)
+
+
 def stage_names(recipe: Recipe, names: Iterable[str], asked: bool) -> tuple[frozenset[str], tuple[str, ...]]:
     """The stages to run, and notes on those left out. One that cannot run is an error if it was `asked` for."""
     graph, wanted, notes = recipe.graph(), set(), []
