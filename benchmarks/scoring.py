@@ -30,7 +30,7 @@ Groups = Sequence[Sequence[str]]
 @cache
 def coco() -> metrics.Alignment:
     systems = {"a": metrics.read_results(RESULTS), "b": metrics.read_results(RESULTS.with_stem("system_b"))}
-    return metrics.align(systems, metrics.read_references(REFERENCES))
+    return metrics.align(systems, metrics.read_references(REFERENCES).captions)
 
 
 def best_time(work: Callable[[], object], repeats: int = 3) -> float:
@@ -81,8 +81,10 @@ def command() -> None:
     def run(*arguments: str | Path) -> Callable[[], object]:
         return lambda: subprocess.run(arguments, check=True, capture_output=True)
 
-    ours = run(Path(sys.executable).with_name("capmill"), "score", RESULTS, REFERENCES)
-    print_ratio("5,000 images, whole command", run(sys.executable, __file__, "--official"), ours)
+    theirs = run(sys.executable, __file__, "--official")
+    ours = [Path(sys.executable).with_name("capmill"), "score", RESULTS, REFERENCES]
+    print_ratio("5,000 images, whole command", theirs, run(*ours))
+    print_ratio("The same with an option, which loads Typer", theirs, run(*ours, "--metrics", "bleu,rouge,cider"))
 
 
 def spliced(images: int) -> list[list[str]]:

@@ -2,18 +2,33 @@
 
 import base64
 import csv
+import io
 import json
 import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Literal
 
 from ..tasks import markdown
 
 Format = Literal["table", "csv", "json", "markdown", "latex"]
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    # After a row's end, a bracket or a star would be read as part of that command.
+    **{character: "{" + character + "}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+}
+# Control characters, and those that break a line or reverse the text after them.
+_OBEYED = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_LIST, _LONGEST_CELL = 24, 200
 
 
@@ -22,19 +37,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], format: Fo
         objects = (json.dumps(dict(zip(header, map(_plain, row), strict=True)), default=str) for row in rows)
         print("[" + ",\n".join(objects) + "]")
     elif format == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_spreadsheet, row) for row in (header, *rows))
+        _print_csv(header, rows)
     elif format == "markdown":
         print(markdown.table([shown(name) for name in header], (map(shown, row) for row in rows)))
     elif format == "latex":
-        lines = [" & ".join(_latex(shown(value)) for value in row) + r" \\" for row in (header, *rows)]
-        print(
-            rf"\begin{{tabular}}{{{'l' * len(header)}}}",
-            lines[0],
-            r"\hline",
-            *lines[1:],
-            r"\end{tabular}",
-            sep="\n",
-        )
+        print(tabular([[latex(shown(value)) for value in row] for row in (header, *rows)], "l" * len(header)))
     else:
         lines = [[shown(value) for value in row] for row in (header, *rows)]
         widths = [min(_LONGEST_CELL, max(map(len, column))) for column in zip(*lines, strict=True)]
@@ -51,7 +58,19 @@ def shown(value: Any) -> str:
     if isinstance(value, list):
         items = value if len(value) <= _LONGEST_LIST else [*value[:4], f"... {len(value) - 4} more"]
         return "[" + ", ".join(map(shown, items)) + "]"
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], "" if value is None else str(value))
+    return _OBEYED.sub(lambda match: ascii(match[0])[1:-1], "" if value is None else str(value))
+
+
+def _print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    on_terminal = sys.stdout.isatty()
+    for row in chain([header], rows):
+        cells = [_spreadsheet(value) for value in row]
+        if on_terminal:
+            cells = [shown(cell) if isinstance(cell, str) else cell for cell in cells]
+        # With its default line ending, the writer also quotes a lone carriage return, which would start a new row.
+        line = io.StringIO()
+        csv.writer(line).writerow(cells)
+        sys.stdout.write(line.getvalue().removesuffix("\r\n") + "\n")
 
 
 def _plain(value: Any) -> Any:
@@ -74,8 +93,15 @@ def _spreadsheet(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
 
 
-def _latex(text: str) -> str:
-    return re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
+def latex(text: str) -> str:
+    text = "".join(_LATEX.get(character, character) for character in text)
+    return re.sub("-(?=-)", "-{}", text)  # two hyphens would become a dash
+
+
+def tabular(lines: Sequence[Sequence[str]], columns: str) -> str:
+    """A table of cells that are LaTeX already. The first line is its header. It needs no package."""
+    header, *rows = (" & ".join(line) + r" \\" for line in lines)
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
 
 def print_notes(notes: Iterable[str]) -> None:

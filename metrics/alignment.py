@@ -1,11 +1,12 @@
 """Pairs predictions with references by image id, and reports whatever does not pair up."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from unicodedata import is_normalized
 
 from .coco import ImageId
 from .errors import MetricError
+from .image_names import ImageNames
 
 Captions = Sequence[tuple[ImageId, str]]
 
@@ -21,11 +22,14 @@ class Alignment:
     """What was left out or matched loosely, in sentences for the user."""
 
 
-def align(systems: Mapping[str, Captions], references: Captions) -> Alignment:
-    """Takes (image id, caption) pairs. An id typed as text matches the same number: "000042" is 42."""
+def align(
+    systems: Mapping[str, Captions], references: Captions, file_names: Mapping[ImageId, str] | None = None
+) -> Alignment:
+    """Takes (image id, caption) pairs. A prediction may name its picture's path instead of an id."""
     groups = group_references(references)
+    names = ImageNames(groups.keys(), file_names or {})
     notes: list[str] = []
-    indexed = {system: _index(system, captions, groups.keys(), notes) for system, captions in systems.items()}
+    indexed = {system: _index(system, captions, names, notes) for system, captions in systems.items()}
     shared = [image for image in groups if all(image in captions for captions in indexed.values())]
     if not shared:
         raise MetricError(f"{' and '.join(systems)} have no image in common. Use results for the same split.")
@@ -49,29 +53,26 @@ def group_references(references: Captions) -> dict[ImageId, list[str]]:
     spellings: dict[str, ImageId] = {}
     groups: dict[ImageId, list[str]] = {}
     for image_id, caption in references:
-        groups.setdefault(spellings.setdefault(str(image_id), image_id), []).append(caption)
+        if image_id not in groups:
+            image_id = spellings.setdefault(str(image_id), image_id)
+        groups.setdefault(image_id, []).append(caption)
     return groups
 
 
-def _unpadded(image_id: ImageId) -> str:
-    text = str(image_id).strip()
-    return (text.lstrip("0") or "0") if text.isdecimal() else str(image_id)
-
-
-def _index(system: str, captions: Captions, known: Collection[ImageId], notes: list[str]) -> dict[ImageId, str]:
+def _index(system: str, captions: Captions, names: ImageNames, notes: list[str]) -> dict[ImageId, str]:
     """One system's caption for each image that has references. Adds to `notes`."""
-    spellings = {_unpadded(image): image for image in known} | {str(image): image for image in known}
     found: dict[ImageId, str] = {}
     unknown, retyped, repeated, conflicting = [], [], [], []
     for image_id, caption in captions:
-        image = spellings.get(str(image_id), spellings.get(_unpadded(image_id)))
+        by_id = names.by_id(image_id)
+        image = names.by_path(image_id) if by_id is None else by_id
         if image is None:
             unknown.append(image_id)
         elif image in found:
             (repeated if found[image] == caption else conflicting).append(image_id)
         else:
             found[image] = caption
-            if image_id != image:
+            if by_id is not None and image_id != image:
                 retyped.append(image_id)
     if conflicting:
         raise MetricError(
@@ -81,7 +82,7 @@ def _index(system: str, captions: Captions, known: Collection[ImageId], notes: l
     if not found:
         raise MetricError(
             f"No prediction in {system} has references. It names {_listed(unknown)}, and the references name "
-            f"{_listed(known)}. Check that both cover the same split and use the same ids."
+            f"{_listed(names.image_ids)}. Check that both cover the same split and use the same ids."
         )
     notes += _note(f"{system}: not scored, with a prediction but no references", unknown)
     notes += _note(f"{system}: duplicate predictions with the same caption, scored once", repeated)

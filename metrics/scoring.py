@@ -33,11 +33,12 @@ class Metric:
     """Raises if the metric cannot run here."""
 
 
-def _counted(scores: np.ndarray) -> np.ndarray:
+def counted(scores: np.ndarray) -> np.ndarray:
+    """The statistics of a mean: each score, and a 1."""
     return np.column_stack([scores, np.ones(len(scores))])
 
 
-def _mean(totals: np.ndarray) -> np.ndarray:
+def pool_mean(totals: np.ndarray) -> np.ndarray:
     return totals[..., :1] / totals[..., 1:]
 
 
@@ -48,7 +49,7 @@ def _cider(corpus: Corpus, idf: Idf | None) -> np.ndarray:
             "Give a fixed IDF: --idf REFERENCES, or idf=Idf(references).",
             stacklevel=2,
         )
-    return _counted(cider_d(corpus.words, corpus.overlaps, idf.frequencies if idf else None))
+    return counted(cider_d(corpus.words, corpus.overlaps, idf.frequencies if idf else None))
 
 
 METRICS = {
@@ -58,9 +59,9 @@ METRICS = {
         pool_bleu,
     ),
     "meteor": Metric(("METEOR",), lambda corpus, _: meteor_statistics(corpus), pool_meteor, check_meteor),
-    "rouge": Metric(("ROUGE-L",), lambda corpus, _: _counted(rouge_l(corpus.fields)), _mean),
-    "cider": Metric(("CIDEr",), _cider, _mean),
-    "spice": Metric(("SPICE",), lambda corpus, _: _counted(spice(corpus)), _mean, spice_classpath),
+    "rouge": Metric(("ROUGE-L",), lambda corpus, _: counted(rouge_l(corpus.fields)), pool_mean),
+    "cider": Metric(("CIDEr",), _cider, pool_mean),
+    "spice": Metric(("SPICE",), lambda corpus, _: counted(spice(corpus)), pool_mean, spice_classpath),
 }
 
 

@@ -1,14 +1,15 @@
 """Bootstrap intervals for scores, and paired tests on the differences between systems."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from .errors import MetricError
 from .idf import Idf
-from .scoring import DEFAULT_METRICS, Metric, measure
+from .scoring import DEFAULT_METRICS, counted, measure, pool_mean
 
 # Resamples are drawn in blocks of about this many image weights, to bound memory.
 BLOCK = 1 << 20
@@ -52,6 +53,31 @@ class Comparison:
     signature: str
 
 
+@dataclass(frozen=True)
+class Resampling:
+    resamples: int = 2000
+    confidence: float = 0.95
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.confidence < 1:
+            raise MetricError(f"The confidence must lie between 0 and 1, such as 0.95, not {self.confidence}.")
+        if self.seed < 0:
+            raise MetricError(f"The seed must be 0 or more, not {self.seed}.")
+
+    @property
+    def signature(self) -> str:
+        return f"|resamples:{self.resamples}|level:{self.confidence:g}|seed:{self.seed}"
+
+    def needed_for(self, systems: int) -> int:
+        """With fewer resamples, no difference could survive Holm's correction."""
+        pairs = systems * (systems - 1) // 2
+        return round(max(pairs, 2) / (1 - self.confidence))
+
+    def enough_for(self, systems: int) -> "Resampling":
+        return replace(self, resamples=max(self.resamples, self.needed_for(systems)))
+
+
 def compare(
     systems: Mapping[str, Sequence[str]],
     references: Sequence[Sequence[str]],
@@ -68,51 +94,68 @@ def compare(
     Intervals are percentiles of a bootstrap over images. P-values come from swapping the two systems'
     captions at random, image by image. Both recompute each corpus score from its summed statistics.
     """
-    _check_settings(len(systems), len(references), resamples, confidence, seed)
+    resampling = Resampling(resamples, confidence, seed)
+    _check_sizes(len(systems), len(references), resampling)
     measured, signature = measure(systems, references, metrics, idf, tokenized)
     scores, differences = [], []
     for metric, statistics in measured:
-        draws = _Draws(metric, statistics, resamples, confidence, seed)
+        draws = Draws(metric.keys, metric.pool, statistics, resampling)
         scores += draws.estimates(list(systems))
         differences += draws.differences(list(systems))
-    signature += f"|resamples:{resamples}|level:{confidence:g}|seed:{seed}"
-    return Comparison(scores, differences, len(references), confidence, signature)
+    return Comparison(scores, differences, len(references), confidence, signature + resampling.signature)
 
 
-def _check_settings(systems: int, images: int, resamples: int, confidence: float, seed: int) -> None:
+def compare_means(per_image: Mapping[str, np.ndarray], metric: str) -> Comparison:
+    """As `compare` does by default, from each system's scores on a metric that is a mean over images."""
+    names = list(per_image)
+    images = min(map(len, per_image.values()), default=0)
+    resampling = Resampling().enough_for(len(names))
+    _check_sizes(len(names), images, resampling)
+    statistics = np.stack([counted(scores) for scores in per_image.values()])
+    draws = Draws([metric], pool_mean, statistics, resampling)
+    scores, differences = list(draws.estimates(names)), list(draws.differences(names))
+    return Comparison(scores, differences, images, resampling.confidence, resampling.signature)
+
+
+def _check_sizes(systems: int, images: int, resampling: Resampling) -> None:
     if not systems or images < 2:
         raise MetricError("A comparison resamples images, so it needs a system with two or more of them.")
-    if not 0 < confidence < 1:
-        raise MetricError(f"The confidence must lie between 0 and 1, such as 0.95, not {confidence}.")
-    if seed < 0:
-        raise MetricError(f"The seed must be 0 or more, not {seed}.")
-    needed = round(max(systems * (systems - 1) // 2, 2) / (1 - confidence))
-    if resamples < needed:
-        raise MetricError(f"{resamples} resamples are too few for this comparison. Use {needed} or more.")
+    if resampling.resamples < (needed := resampling.needed_for(systems)):
+        raise MetricError(f"{resampling.resamples} resamples are too few for this comparison. Use {needed} or more.")
 
 
-class _Draws:
+class Draws:
     """One metric's resampled scores. Every metric and system sees the same draws of images."""
 
-    def __init__(self, metric: Metric, statistics: np.ndarray, resamples: int, confidence: float, seed: int) -> None:
-        self.metric, self.statistics = metric, statistics
-        self.resamples, self.seed = resamples, seed
-        self.alpha = round(1 - confidence, 12)
+    def __init__(
+        self,
+        keys: Sequence[str],
+        pool: Callable[[np.ndarray], np.ndarray],
+        statistics: np.ndarray,
+        resampling: Resampling,
+    ) -> None:
+        """`keys` and `pool` are a `Metric`'s, and `statistics` is (systems, images, statistics)."""
+        self.keys = keys
+        self.pool = pool
+        self.statistics = statistics
+        self.resamples = resampling.resamples
+        self.seed = resampling.seed
+        self.alpha = round(1 - resampling.confidence, 12)
         self.images = statistics.shape[1]
         self.totals = statistics.sum(axis=1)
-        self.observed = metric.pool(self.totals)  # (systems, keys)
-        blocks = [metric.pool(weights @ statistics) for weights in self._bootstrap_weights()]
+        self.observed = pool(self.totals)  # (systems, keys)
+        blocks = [pool(weights @ statistics) for weights in self._bootstrap_weights()]
         self.resampled = np.concatenate(blocks, axis=1)  # (systems, resamples, keys)
 
     def estimates(self, names: Sequence[str]) -> Iterator[Estimate]:
-        for k, key in enumerate(self.metric.keys):
+        for k, key in enumerate(self.keys):
             for s, name in enumerate(names):
                 yield Estimate(name, key, float(self.observed[s, k]), *self._interval(self.resampled[s, :, k]))
 
     def differences(self, names: Sequence[str]) -> Iterator[Difference]:
         pairs = list(combinations(range(len(names)), 2))
         p_values = [self._p_values(a, b) for a, b in pairs]
-        for k, key in enumerate(self.metric.keys):
+        for k, key in enumerate(self.keys):
             raw = [float(p[k]) for p in p_values]
             for (a, b), p, adjusted in zip(pairs, raw, holm(raw), strict=True):
                 value = float(self.observed[b, k] - self.observed[a, k])
@@ -123,10 +166,14 @@ class _Draws:
         low, high = np.quantile(values, [self.alpha / 2, 1 - self.alpha / 2]).tolist()
         return low, high
 
+    @cached_property
+    def _swapped(self) -> np.ndarray:
+        """(systems, resamples, statistics), summed over the images whose captions change sides in each draw."""
+        return np.concatenate([swaps.astype(float) @ self.statistics for swaps in self._integers(2)], axis=1)
+
     def _p_values(self, a: int, b: int) -> np.ndarray:
-        gaps = self.statistics[b] - self.statistics[a]
-        moved = np.concatenate([swaps @ gaps for swaps in self._integers(2)])
-        shuffled = self.metric.pool(self.totals[b] - moved) - self.metric.pool(self.totals[a] + moved)
+        moved = self._swapped[b] - self._swapped[a]
+        shuffled = self.pool(self.totals[b] - moved) - self.pool(self.totals[a] + moved)
         as_large = np.abs(shuffled) >= np.abs(self.observed[b] - self.observed[a]) - TIE
         # The observed assignment counts as one draw, which keeps the test valid for any number of draws.
         return (as_large.sum(axis=0) + 1) / (self.resamples + 1)

@@ -6,7 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...storage.errors import DataError
+from ...metrics import DEFAULT_METRICS
+from ...metrics.significance import Resampling
+from .compare import gather
 from .evaluations import Evaluation
+from .paper_table import PaperTable, paper_table
 
 MAX_RUNS = 1000
 _POS = ["pos-sat", "pos-dat"]
@@ -40,3 +44,14 @@ def results_table(
         rows.append([*cell.values(), *(result.scores.get(metric) for metric in _METRICS), result.run])
         caveats |= dict.fromkeys(result.caveats)
     return [*tried[0], *_METRICS, "run"], rows, list(caveats)
+
+
+def sweep_table(store: str, split: str, tried: Sequence[Mapping[str, Any]], runs: Sequence[str]) -> PaperTable:
+    """The paper's table of a finished sweep. `runs` names the run of each cell that was tried."""
+    headings = [key for key in tried[0] if key != "seed"]
+    seeds: dict[tuple[str, ...], dict[str, None]] = {}
+    for cell, run in zip(tried, runs, strict=True):
+        seeds.setdefault(tuple(str(cell[key]) for key in headings), {})[run] = None
+    lineup = gather(list(dict.fromkeys(runs)), store, None, split)
+    rows = [(labels, list(names)) for labels, names in seeds.items()]
+    return paper_table(lineup, headings, rows, DEFAULT_METRICS, Resampling())

@@ -59,3 +59,26 @@ def test_several_systems_keep_the_images_they_share():
 def test_what_cannot_be_scored_is_an_error(systems, message):
     with pytest.raises(MetricError, match=message):
         align(systems, REFERENCES)
+
+
+@pytest.mark.parametrize(
+    ("path", "image"),
+    [
+        ("/home/me/set/images/a.jpg", 1),
+        ("a.jpg", 1),
+        ("set\\cats\\b.jpg", 2),
+        ("b.jpg", None),
+        ("birds/b.jpg", None),
+        ("./cafe\u0301.jpg", "café.jpg"),
+        ("val2014/COCO_val2014_000000000004.jpg", 4),
+        ("4.jpg", None),
+        ("x/c.jpg", 6),
+        ("y/c.jpg", 5),
+    ],
+)
+def test_a_path_names_the_one_picture_whose_file_name_it_ends_in(path, image):
+    files = {0: "0.png", 1: "images/a.jpg", 2: "cats/b.jpg", 3: "dogs/b.jpg", 5: "c.jpg", 6: "x/c.jpg"}
+    references = [(image_id, "text") for image_id in (*files, 4, "café.jpg")]
+    aligned = align({"r": [(0, "first"), (path, "second")]}, references, files)
+    assert aligned.image_ids == ([0] if image is None else [0, image])
+    assert any("no references" in note for note in aligned.notes) == (image is None)
