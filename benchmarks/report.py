@@ -115,7 +115,7 @@ def write_run(store: Store, name: str, real: list[str]) -> None:
 
 def write_store(folder: Path, count: int) -> Store:
     store, images = Store.at(folder / "store"), write_images(folder / "images", count)
-    real = [caption for _, caption in metrics.read_references(data() / "scoring" / "captions_val2017.json").captions]
+    real = [caption for _, caption in metrics.read_references(data() / "scoring" / "captions_val2017.json")]
     text = text_tables(images, real)
     tables = {kind: store.write_table(kind, rows) for kind, rows in text.items()}
     pictures = str(folder / "images")

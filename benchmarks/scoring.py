@@ -30,7 +30,7 @@ Groups = Sequence[Sequence[str]]
 @cache
 def coco() -> metrics.Alignment:
     systems = {"a": metrics.read_results(RESULTS), "b": metrics.read_results(RESULTS.with_stem("system_b"))}
-    return metrics.align(systems, metrics.read_references(REFERENCES).captions)
+    return metrics.align(systems, metrics.read_references(REFERENCES))
 
 
 def best_time(work: Callable[[], object], repeats: int = 3) -> float:

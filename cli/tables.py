@@ -101,7 +101,9 @@ def latex(text: str) -> str:
 def tabular(lines: Sequence[Sequence[str]], columns: str) -> str:
     """A table of cells that are LaTeX already. The first line is its header. It needs no package."""
     header, *rows = (" & ".join(line) + r" \\" for line in lines)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    )
 
 
 def print_notes(notes: Iterable[str]) -> None:

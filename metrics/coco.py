@@ -39,7 +39,12 @@ def read_results(path: str | Path) -> list[tuple[ImageId, str]]:
     return _captions(entries, path, "image" if by_path else "image_id")
 
 
-def read_references(path: str | Path) -> References:
+def read_references(path: str | Path) -> list[tuple[ImageId, str]]:
+    """The image id and text of each reference."""
+    return read_reference_file(path).captions
+
+
+def read_reference_file(path: str | Path) -> References:
     """From a COCO caption file, or one of Karpathy's dataset_*.json."""
     content = _load(path)
     entries, images = content, None
@@ -89,7 +94,9 @@ def _load(path: str | Path) -> Any:
             "It must be one JSON document, as json.dump writes it."
         ) from error
     except RecursionError:
-        raise MetricError(f"{path} is nested too deeply to be a caption file. Check that it is the right one.") from None
+        raise MetricError(
+            f"{path} is nested too deeply to be a caption file. Check that it is the right one."
+        ) from None
     except ValueError as error:
         raise MetricError(f"{path} holds a number of thousands of digits. Check that it is the right file.") from error
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...storage.errors import DataError
 from ...metrics import DEFAULT_METRICS
 from ...metrics.significance import Resampling
+from ...storage.errors import DataError
 from .compare import gather
 from .evaluations import Evaluation
 from .paper_table import PaperTable, paper_table

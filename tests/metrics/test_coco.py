@@ -3,6 +3,7 @@ import json
 import pytest
 
 from capmill.metrics import MetricError, encode_results, read_references, read_results
+from capmill.metrics.coco import read_reference_file
 
 
 @pytest.fixture
@@ -26,17 +27,19 @@ def test_coco_references(saved):
         "images": [{"id": 1}, {"id": 2}],
         "annotations": [{"id": 9, "image_id": 1, "caption": "A dog."}],
     }
-    assert read_references(saved(content)).captions == [(1, "A dog.")]
+    assert read_references(saved(content)) == [(1, "A dog.")]
 
 
 def test_what_the_caption_command_prints_is_a_results_file(saved):
-    assert read_results(saved([{"image": "new/a.jpg", "caption": "a dog", "tags": ["DET"]}])) == [("new/a.jpg", "a dog")]
+    assert read_results(saved([{"image": "new/a.jpg", "caption": "a dog", "tags": ["DET"]}])) == [
+        ("new/a.jpg", "a dog")
+    ]
 
 
 def test_references_that_vizwiz_flags_are_left_out(saved):
     flags = [{"is_precanned": False, "is_rejected": False}, {"is_precanned": True}, {"is_rejected": True}]
     annotations = [{"image_id": 1, "caption": str(number), **each} for number, each in enumerate(flags)]
-    found = read_references(saved({"annotations": annotations}))
+    found = read_reference_file(saved({"annotations": annotations}))
     assert found.captions == [(1, "0")] and found.notes[0].endswith("left out: 2.")
     with pytest.raises(MetricError, match="Every reference"):
         read_references(saved({"annotations": annotations[1:]}))
@@ -52,7 +55,7 @@ def test_karpathy_references_go_by_coco_id_or_file_name(saved):
         },
         {"imgid": 1, "filename": "100.jpg", "sentences": [{"raw": "C", "tokens": ["c"]}]},
     ]
-    assert read_references(saved({"images": images})).captions == [(42, "A"), (42, "B"), ("100.jpg", "C")]
+    assert read_references(saved({"images": images})) == [(42, "A"), (42, "B"), ("100.jpg", "C")]
 
 
 @pytest.mark.parametrize(
