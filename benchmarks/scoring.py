@@ -81,10 +81,8 @@ def command() -> None:
     def run(*arguments: str | Path) -> Callable[[], object]:
         return lambda: subprocess.run(arguments, check=True, capture_output=True)
 
-    theirs = run(sys.executable, __file__, "--official")
-    ours = [Path(sys.executable).with_name("capmill"), "score", RESULTS, REFERENCES]
-    print_ratio("5,000 images, whole command", theirs, run(*ours))
-    print_ratio("The same with an option, which loads Typer", theirs, run(*ours, "--metrics", "bleu,rouge,cider"))
+    ours = run(Path(sys.executable).with_name("capmill"), "score", RESULTS, REFERENCES)
+    print_ratio("5,000 images, whole command", run(sys.executable, __file__, "--official"), ours)
 
 
 def spliced(images: int) -> list[list[str]]:

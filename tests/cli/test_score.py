@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 from capmill import metrics
 from capmill.cli.compare import print_comparison
 from capmill.cli.score import score
-from capmill.cli.scoring import ran_plain_score
 
 REFERENCES = {1: ["A dog runs on a beach.", "A dog."], 2: ["Two cats sleep on a sofa."], 3: ["A red bus."]}
 CAPTIONS = {1: "a dog runs", 2: "two cats\r\nsleep", 3: ""}
@@ -51,15 +50,6 @@ def test_the_table_has_the_chosen_metrics_the_count_and_the_signature(run):
         f"{EXPECTED.corpus['CIDEr']:.4f}",
     ]
     assert "Scored 3 images. capmill:1|rouge+cider|" in output
-
-
-@pytest.mark.parametrize("options", [[], ["--json"]])
-def test_the_plain_command_prints_the_same_without_typer(run, options, capsys):
-    through_typer = run(CAPTIONS, *options)
-    assert ran_plain_score(["score", "results.json", "refs.json", *options])
-    assert capsys.readouterr() == (through_typer.stdout, through_typer.stderr)
-    for others in (["score", "--help", "a"], ["score", "a", "b", "--per-image"], ["score", "a"], ["status", "a", "b"]):
-        assert not ran_plain_score(others)
 
 
 def test_per_image_scores(run):
