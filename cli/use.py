@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from ..storage.errors import DataError
-from .compare import compare as compare
-from .options import CheckpointOption, JsonOption, OptionalStore, RunArgument, SetOption, pairs
+from .options import CheckpointOption, CodeOption, JsonOption, OptionalStore, RunArgument, SetOption, pairs
 from .tables import print_notes, shown
 
 
@@ -20,6 +19,7 @@ def caption(
     checkpoint: CheckpointOption = "best",
     changes: SetOption = None,
     recompute: Annotated[bool, typer.Option("--recompute", help="Do not look features up in the store.")] = False,
+    code: CodeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Caption pictures with a run."""
@@ -31,7 +31,7 @@ def caption(
     if as_json:
         print(json.dumps([{k: v for k, v in asdict(each).items() if v is not None} for each in captioned]))
     else:
-        print("".join(f"{shown(each.image)}\t{each.caption}\n" for each in captioned), end="")
+        print("".join(f"{shown(each.image)}\t{shown(each.caption)}\n" for each in captioned), end="")
     if failed := [f"{each.image}: {each.error}" for each in found if each.error]:
         print_notes(failed)
         raise DataError(f"{len(failed):,} of {len(found):,} pictures could not be read")

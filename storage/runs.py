@@ -1,22 +1,33 @@
 """A training run's folder. It holds all that captioning needs, so a copy of it works with no store."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from . import shards
 from .errors import DataError
-from .folder import Folder
+from .folder import PARTIAL, Folder
 from .keys import key_of
+from .outputs import check_new
 from .snapshots import FORMAT, NewerError, read_versioned
 
 State = Literal["running", "finished", "failed"]
 UNSEALED = "?" * 32
+IMPORTED = "imported"  # the model of a run that holds only another system's captions
 EVALUATION_TABLES = ("predictions", "scores", "evaluations")
 _COMPANIONS = ("trained.parquet", "curves.parquet", "concept_model.parquet", "index.safetensors")
+EVENTS_FILE = re.compile(r"events\.out\.tfevents\.\d{8}")  # in `tensorboard/`
+_OWN_FILE = re.compile(
+    r"(run|words)\.json|(trained|curves|concept_model|selection)\.parquet|(xe|scst|last|start|index)\.safetensors"
+    rf"|tensorboard/{EVENTS_FILE.pattern}"
+    rf"|evaluations/[0-9a-f]{{16}}/({'|'.join(EVALUATION_TABLES)})\.parquet"
+)
+_LONGEST_HEADER = 2**24
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,15 @@ class RunRecord:
     caveat: str | None = None  # to be shown with its validation scores
     parent: str | None = None
     created: str = ""
+    finished: str | None = None  # when; format 1 did not record it
+    condition: str | None = None  # the SQL that chose its train captions
+    cleaning: str | None = "papers"  # the rule that made its words, unless it learns raw captions
+    tagging: str | None = None  # the fingerprint of what made its tags; format 1 did not record it
+    code: str | None = None  # the revision of a user's own captioner
+
+    @property
+    def imported(self) -> bool:
+        return self.model == IMPORTED
 
 
 @dataclass(frozen=True)
@@ -57,14 +77,18 @@ class Run:
         self.folder.write("run.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
 
     def is_live(self) -> bool:
-        with self.folder.lock("train", 0) as free:
-            return not free
+        return self.folder.is_locked("train")
+
+    def check_has_model(self) -> None:
+        if self.record().imported:
+            raise DataError(f"{self.name} holds only another system's captions: it has no model")
 
     def state(self) -> str:
         state = self.record().state
         return "interrupted" if state == "running" and not self.is_live() else state
 
     def words(self) -> list[str]:
+        """Empty for a run that has no word list."""
         try:
             return json.loads(self.read_bytes("words.json"))
         except ValueError:
@@ -89,10 +113,34 @@ class Run:
             raise DataError(f"Run {self.name} has no checkpoint {name!r}. {have}")
         return f"{name}.safetensors"
 
+    def checksum(self, file: str) -> str:
+        """The hash of a checkpoint's tensors, which is read from its header."""
+        try:
+            with self.folder.open(file) as opened:
+                length = int.from_bytes(opened.read(8), "little")
+                return json.loads(opened.read(min(length, _LONGEST_HEADER)))["__metadata__"]["checksum"]
+        except FileNotFoundError:
+            raise shards.DamagedError(self.folder.path(file), "no such file") from None
+        except (ValueError, KeyError, TypeError):
+            raise shards.DamagedError(self.folder.path(file), "its header cannot be read") from None
+
+    def delete(self) -> list[str]:
+        """Removes the files that a run writes, and returns the names of any others, which stay."""
+        self.folder.remove("run.json")  # first, so that what is left is no run
+        if self.folder.local and Path(self.folder.url).is_symlink():
+            Path(self.folder.url).unlink()
+            return []
+        for name in filter(_OWN_FILE.fullmatch, self.folder.walk()):
+            self.folder.remove(name)
+        self.folder.remove(".train.lock")
+        if self.folder.local:
+            _remove_leftovers(Path(self.folder.url))
+        return sorted(self.folder.walk())
+
     def export(self, destination: Folder, checkpoint: str = "best") -> None:
         """A folder with one checkpoint, and all else that captioning needs."""
-        if destination.names() or destination.is_file():
-            raise DataError(f"{destination} is not empty. Name a new folder")
+        self.check_has_model()
+        check_new(destination.url)
         file, record = self.checkpoint(checkpoint), self.record()
         for name in (file, "words.json", *filter(self.folder.exists, _COMPANIONS)):
             destination.write(name, self.read_bytes(name))
@@ -119,6 +167,7 @@ class Run:
             record = self.record()
             wanted |= {f"{phase}.safetensors" for phase in record.best}
             wanted |= {"concept_model.parquet"} if "concepts" in record.widths else set()
+            wanted |= {"selection.parquet"} if record.condition else set()
         wanted |= {f"evaluations/{name}/{kind}.parquet" for name in self.evaluations() for kind in EVALUATION_TABLES}
         return sorted(file for file in wanted | present if file not in present or not self._reads(file, thorough))
 
@@ -153,6 +202,19 @@ class Run:
         """`evaluations.parquet` is written last, and marks the others as whole."""
         for kind in EVALUATION_TABLES:
             self.folder.write(f"evaluations/{evaluation_id}/{kind}.parquet", shards.encode(tables[kind]))
+
+    def remove_evaluation(self, evaluation_id: str) -> None:
+        for kind in reversed(EVALUATION_TABLES):
+            self.folder.remove(f"evaluations/{evaluation_id}/{kind}.parquet")
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """A killed run's half-written files, and then each of its folders that is empty."""
+    for place in (*folder.glob("evaluations/*"), folder / "evaluations", folder / "tensorboard", folder):
+        for partial in place.glob(f".*{PARTIAL}"):
+            partial.unlink()
+        with suppress(OSError):
+            place.rmdir()
 
 
 def _payload_start(safetensors: bytes) -> int:

@@ -43,9 +43,9 @@ SCHEMAS = {
     "concept_members": _schema(key=_TEXT, cluster=_INTEGER),
     "image_concepts": _schema(key=_TEXT, concept_id=_INTEGER, vector=_VECTOR),
     "files": _schema(path=_TEXT, stamp=_TEXT, key=_TEXT, width=_INTEGER, height=_INTEGER),
-    "trained": _schema(image_id=_TEXT, key=_TEXT, coco=pa.bool_(), captions=_TEXTS, thumbnail=pa.binary()),
+    "trained": _schema(image_id=_TEXT, key=_TEXT, coco=pa.bool_(), captions=_TEXT, sketch=_VECTOR),
     "selection": _schema(caption_id=_TEXT),
-    "thumbnails": _schema(key=_TEXT, thumbnail=pa.binary()),
+    "sketches": _schema(key=_TEXT, sketch=_VECTOR),
     "curves": _schema(run=_TEXT, phase=_TEXT, epoch=_INTEGER, step=pa.int64(), name=_TEXT, value=_REAL),
     "evaluations": _schema(
         evaluation_id=_TEXT,

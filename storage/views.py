@@ -51,7 +51,7 @@ _RUN_COLUMNS = {
     "condition": "VARCHAR",
     "cleaning": "VARCHAR",
 }
-_SQL_TYPES = {"string": "VARCHAR", "int32": "INTEGER", "int64": "BIGINT", "binary": "BLOB", "large_binary": "BLOB"}
+_SQL_TYPES = {"string": "VARCHAR", "int32": "INTEGER", "int64": "BIGINT", "large_binary": "BLOB"}
 
 
 def views_sql(snapshot: Snapshot, runs: Sequence[Run]) -> str:

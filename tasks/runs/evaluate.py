@@ -1,29 +1,29 @@
 """Captions a split with a run, scores the captions, and stores both."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow.compute as pc
+import numpy as np
+import pyarrow as pa
 
 from ... import metrics
-from ...models.captioners.vocabulary import END, sentence
+from ...models.captioners.settings import DecodeSettings
 from ...storage.errors import DataError
 from ...storage.examples import Examples
-from ...storage.features import MissingFeaturesError, read_vectors
 from ...storage.keys import fingerprint
-from ...storage.shards import among
-from ...storage.snapshots import Snapshot
 from ...storage.store import Store
 from ..build.step import ComputeSettings, Report, no_report
 from ..settings import to_dict
-from ..stages.clip import ClipImages
 from .evaluations import Evaluation, save_evaluation
-from .rerank import Reranker
-from .stored import StoredRun, coco_caveat, decoding_settings, ensemble, home_of
+from .family import Writer, family_of
+from .needs import held_out_in_concepts
+from .scoring import score_captions
+from .selection import pictures_with, select
+from .stored import Split, StoredRun, coco_caveat, decoding_settings, ensemble, home_of
+from .trained import recognise, same_files, trained_marks
 
 SPLITS = ("val", "test", "unassigned")
-_COLUMNS = {"CIDEr": "cider", "BLEU-4": "bleu_4", "ROUGE-L": "rouge_l", "METEOR": "meteor", "SPICE": "spice"}
 
 
 @dataclass(frozen=True)
@@ -36,106 +36,141 @@ class EvaluateRequest:
     changes: Mapping[str, Any] = field(default_factory=dict)
     on: Store | None = None  # the store whose latest images are captioned, if not the run's own
     skip_trained: bool = False
+    where: str | None = None  # an SQL condition that chooses among the split's pictures
+
+    @property
+    def condition(self) -> str | None:
+        return (self.where or "").strip() or None
 
 
 def evaluate(request: EvaluateRequest, report: Report = no_report) -> Evaluation:
-    from ...training.predict import predict
-
     metrics.check_available(request.metrics)
     members = ensemble(request.run, request.store)
-    first, name = members[0], ",".join(member.run.name for member in members)
-    decode, compute = decoding_settings(first, request.changes)
-    store, snapshot, own = _data_for(request, first)
-    examples, caveats = _examples(request, members, store, snapshot, own)
-    hardware, done = compute.hardware(), 0
+    name = ",".join(member.run.name for member in members)
+    decode, compute = decoding_settings(members[0], request.changes)
+    held_out, own = _chosen_pictures(request, members[0])
+    held_out, caveats = _without_trained(request, members, held_out, own)
+    caveats += _caveats(request, members, held_out, own)
+    examples = held_out.examples
+    features = [member.features_in(held_out.store, held_out.snapshot, examples.images) for member in members]
+    writer, loaded = _load(members, request.checkpoint, decode, compute)
+    done = 0
 
     def advance(count: int) -> None:
         nonlocal done
-        report("captions", done := done + count, len(examples))
+        done += count
+        report("captions", done, len(examples))
 
-    models = [(m.model(hardware, request.checkpoint), m.loader_in(store, snapshot, examples.images)) for m in members]
-    rerank = Reranker(first, compute) if decode.rerank else None
-    found = predict(models, decode, rerank=rerank, advance=advance)
-    best = [found[place].candidates[0].words for place in range(len(examples))]
-    captions = [sentence(words, first.words) for words in best]
-    scored = metrics.score(captions, examples.references(), request.metrics)
-    trained_on = Examples.read(store, snapshot, ["train"]).captions["raw"].to_pylist()
-    scores = scored.corpus | metrics.describe(captions, trained_on, [END not in words for words in best])
-    per_image = {column: scored.per_image[key] for key, column in _COLUMNS.items() if key in scored.per_image}
-    if (similarity := _clip_scores(store, snapshot, examples, captions, compute)) is not None:
-        per_image["clip_score"], scores["CLIPScore"] = similarity, float(similarity.mean())
-    caveats += ["CLIP reranked these captions, which flatters their CLIPScore."] if rerank else []
-    details = {
-        "checkpoint": ",".join(m.run.checkpoint(request.checkpoint).removesuffix(".safetensors") for m in members),
-        "other_store": None if own else str(store),
-        "snapshot": snapshot.number,
+    written = writer.write(features, advance)
+    trained_on = [member.train for member in members if member.train]
+    if len(trained_on) < len(members):
+        trained_on = []
+    floors = writer.floors(features) if "cider" in request.metrics else {}
+    scored = score_captions(written, held_out, trained_on, request.metrics, compute, floors)
+    details = loaded | {
+        "other_store": None if own else str(held_out.store),
+        "snapshot": held_out.snapshot.number,
+        "condition": request.condition,
         "images": len(examples),
         "signature": scored.signature,
     }
     evaluation = Evaluation(
-        fingerprint([name, request.split, details, to_dict(decode)]),
-        name,
-        request.split,
-        scores,
-        scored.signature,
-        caveats,
-        examples.images["image_id"].to_pylist(),
-        captions,
+        evaluation_id=fingerprint([name, request.split, details, to_dict(decode)]),
+        run=name,
+        split=request.split,
+        scores=scored.scores,
+        signature=scored.signature,
+        caveats=caveats + scored.caveats,
+        image_ids=examples.images["image_id"].to_pylist(),
+        captions=[each.text for each in written],
     )
-    save_evaluation(first.run, evaluation, details, decode, per_image)
+    save_evaluation(members[0].run, evaluation, details, decode, scored.per_image)
     return evaluation
 
 
-def _data_for(request: EvaluateRequest, first: StoredRun) -> tuple[Store, Snapshot, bool]:
-    """The images to caption, and whether they are those of the snapshot that the run pinned."""
+def _load(
+    members: list[StoredRun], checkpoint: str, decode: DecodeSettings, compute: ComputeSettings
+) -> tuple[Writer, dict[str, str]]:
+    """The writer, and which weights it has. A run that is still training may replace them at any moment."""
+
+    def on_disk() -> dict[str, str]:
+        files = [(member.run, member.run.checkpoint(checkpoint)) for member in members]
+        return {
+            "checkpoint": ",".join(file.removesuffix(".safetensors") for _, file in files),
+            "weights": ",".join(run.checksum(file) for run, file in files),
+        }
+
+    while True:
+        before = on_disk()
+        writer = family_of(members[0].record.model).writer(members, checkpoint, decode, compute)
+        if on_disk() == before:
+            return writer, before
+
+
+def _chosen_pictures(request: EvaluateRequest, first: StoredRun) -> tuple[Split, bool]:
+    """The pictures to caption, and whether they are of the snapshot that the run pinned."""
+    if request.split not in SPLITS:
+        raise DataError(f"--split is {request.split!r}. Use val or test")
     home = home_of(first.run)
     store = request.on or request.store or home
     if store is None:
         raise DataError(f"{first.run.folder} is in no store. Name one that has images to caption, with --store")
-    own = store == home and request.on is None
-    return store, store.snapshot(first.record.snapshot if own else None), own
-
-
-def _examples(
-    request: EvaluateRequest, members: list[StoredRun], store: Store, snapshot: Snapshot, own: bool
-) -> tuple[Examples, list[str]]:
-    if request.split not in SPLITS:
-        raise DataError(f"--split is {request.split!r}. Use val or test")
-    examples, caveats = Examples.read(store, snapshot, [request.split]), []
-    seen = pc.scalar(False)
-    for trained in (member.run.table("trained") for member in members):
-        seen |= among("key", trained["key"])
-        if snapshot.coco:  # COCO's ids name the same photographs in every store, however they were saved
-            seen |= among("image_id", trained.filter(pc.field("coco"))["image_id"])
-    overlap = examples.images.filter(seen)
-    if len(overlap):
-        found = f"{len(overlap):,} of the {len(examples):,} {request.split} images were trained on"
-        if request.skip_trained:
-            examples = Examples.of(examples.images.filter(~seen), examples.captions)
-            caveats.append(f"{found}, and are left out.")
-        elif own and len(members) == 1 and not members[0].record.parent:
-            # The source's own split has one photograph on both sides. Refusing it would refuse a standard split.
-            caveats.append(f"{found}: the source has copies of them in train. --skip-trained leaves them out.")
-        else:
-            example = overlap["file_name"][0].as_py()
-            raise DataError(f"{found}, such as {example}, so the scores would flatter. Add --skip-trained")
-    if not len(examples):
+    own = store == home and request.on is None and first.train is not None
+    split = Split.read(store, store.snapshot(first.record.snapshot if own else None), request.split)
+    if not len(split.examples):
         raise DataError(f"{store} has no captioned {request.split} images to evaluate on")
-    caveats += dict.fromkeys(filter(None, (coco_caveat(member.record.features, snapshot) for member in members)))
+    if request.condition:
+        split = replace(split, examples=pictures_with(split.examples, select(store, split.snapshot, request.condition)))
+        if not len(split.examples):
+            raise DataError(f"No captioned {request.split} image meets the condition of --where")
+    return split, own
+
+
+def _without_trained(
+    request: EvaluateRequest, members: list[StoredRun], split: Split, own: bool
+) -> tuple[Split, list[str]]:
+    """Refuses pictures that any member trained on, or leaves them out if asked to."""
+    examples, caveats = split.examples, []
+    # Then whatever is on both sides is the source's doing, and refusing it would refuse a standard split.
+    is_sources_split = own and all(_learnt_only_from(member, split) for member in members)
+    if is_sources_split:
+        seen = np.any([same_files(member.run.table("trained"), split) for member in members], axis=0)
+    else:
+        seen, doubtful = recognise(pa.concat_tables([trained_marks(member) for member in members]), split)
+        if doubtful.any():
+            caveats.append(
+                f"{doubtful.sum():,} images have the names of trained pictures, and could not be compared with them. "
+                "If they are the same pictures, the scores flatter."
+            )
+    if not seen.any():
+        return split, caveats
+    found = f"{seen.sum():,} of the {len(examples):,} {request.split} images were trained on"
+    if request.skip_trained and seen.all():
+        raise DataError(f"{found}, so none is left to evaluate on")
+    if request.skip_trained:
+        rest = Examples.of(examples.images.filter(pa.array(~seen)), examples.captions)
+        return replace(split, examples=rest), [*caveats, f"{found}, and are left out."]
+    if is_sources_split:
+        return split, [f"{found}: the source has copies of them in train. --skip-trained leaves them out."]
+    example = examples.images["file_name"][int(seen.argmax())].as_py()
+    raise DataError(f"{found}, such as {example}, so the scores would flatter. Add --skip-trained")
+
+
+def _learnt_only_from(member: StoredRun, split: Split) -> bool:
+    train = member.train
+    if member.record.parent or train is None:
+        return False
+    return (train.store, train.snapshot.number) == (split.store, split.snapshot.number)
+
+
+def _caveats(request: EvaluateRequest, members: list[StoredRun], split: Split, own: bool) -> list[str]:
+    caveats = [f"Only the images where {request.condition} are scored."] if request.condition else []
+    for member in members:
+        caveats += [coco_caveat(member.record.features, split.snapshot), *family_of(member.record.model).caveats]
+        train = member.train
+        if member.record.concepts and train and not member.record.parent:
+            count = held_out_in_concepts(train.store, train.snapshot)
+            caveats += [f"The run's concepts were fitted on {count:,} pictures outside its train split."] * bool(count)
     if own and request.split == "val" and request.checkpoint != "last":
         caveats.append("The val split also chose this checkpoint.")
-    return examples, caveats
-
-
-def _clip_scores(
-    store: Store, snapshot: Snapshot, examples: Examples, captions: list[str], compute: ComputeSettings
-) -> Any:
-    """From the stored image embeddings, where the snapshot has them all."""
-    if "clip" not in snapshot.tables:
-        return None
-    try:
-        images = read_vectors(store, snapshot.tables["clip"], "embedding", examples.keys)
-    except MissingFeaturesError:
-        return None
-    step = ClipImages.that_made(snapshot.tables["clip"].made_by)
-    return metrics.clip_score(images, step.embed_texts([metrics.CLIP_PREFIX + text for text in captions], compute))
+    return list(dict.fromkeys(filter(None, caveats)))

@@ -26,12 +26,12 @@ class Reranker:
         self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
 
     def __call__(self, images: np.ndarray, beams: "list[list[Hypothesis]]") -> "list[list[Hypothesis]]":
-        """`images` is each beam's image embedding."""
+        """`images` is each beam's image embedding. Each caption keeps the score that the search gave it."""
         beams = [([each for each in beam if each.words[-1] == END] or beam)[:_MOST_CANDIDATES] for beam in beams]
         texts = [sentence(each.words, self.words) for beam in beams for each in beam]
         embeddings = iter(self.step.embed_texts(texts, self.compute))
-        scored = (
-            [each._replace(score=each.score + CLIP_WEIGHT * float(next(embeddings) @ image)) for each in beam]
-            for image, beam in zip(images, beams, strict=True)
-        )
-        return [sorted(beam, key=lambda each: -each.score) for beam in scored]
+        reranked = []
+        for image, beam in zip(images, beams, strict=True):
+            scores = [each.score + CLIP_WEIGHT * float(next(embeddings) @ image) for each in beam]
+            reranked.append([beam[place] for place in np.argsort(np.negative(scores), kind="stable")])
+        return reranked

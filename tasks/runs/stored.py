@@ -1,42 +1,56 @@
-"""A stored run, brought back: its settings, its model, and its view of any snapshot."""
+"""A stored run, brought back: how it is found, its settings, and its view of any snapshot."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ...models import captioners
 from ...models.captioners.settings import DecodeSettings
 from ...storage.errors import DataError
+from ...storage.examples import Examples
 from ...storage.folder import Folder
+from ...storage.picture_features import StoredFeatures
 from ...storage.runs import Run, RunRecord
-from ...storage.shards import vectors
+from ...storage.shards import DamagedError
 from ...storage.snapshots import Snapshot, Table
 from ...storage.store import Store
 from ...training.settings import TrainSettings
 from ..build.step import ComputeSettings
 from ..settings import differences, flatten, from_dict, override
 from ..stages.regions import trained_on_coco
+from .selection import pinned_selection, training_examples
 
-if TYPE_CHECKING:
-    from ...models.captioners.base import Captioner
-    from ...models.captioners.retrieval import CaptionIndex
-    from ...models.device import Hardware
-    from ...training.inputs import InputLoader
+LATEST = "latest"
 
 
 def find_run(name: str, store: Store | None) -> Run:
-    """By its name in the store, or by the path of a run's folder."""
-    if store is not None and "/" not in name and store.place_for_run(name).exists():
+    """By its name in the store, as `latest` or `latest:MODEL`, or by the path of a run's folder."""
+    word, _, model = name.partition(":")
+    in_store = store is not None and "/" not in name
+    if store and in_store and ":" not in name and store.place_for_run(name).exists():
         return store.run(name)
+    if store and in_store and word == LATEST:
+        return latest_run(store, model)
     if (run := Run(Folder.at(name))).exists():
         return run
-    if store is None or "/" in name:
-        raise DataError(f"{name} is not a run's folder. To use a run by its name, add --store DIR")
-    return store.run(name)
+    if store and in_store:
+        return store.run(name)
+    raise DataError(f"{name} is not a run's folder. To use a run by its name, add --store DIR")
+
+
+def latest_run(store: Store, model: str = "") -> Run:
+    """The run that finished last: of this model, or of any."""
+    records = {run: run.record() for run in store.runs()}
+    finished = {run: record for run, record in records.items() if record.state == "finished" and not record.imported}
+    chosen = [run for run, record in finished.items() if model in ("", record.model)]
+    if not chosen:
+        wanted = f"finished {model} run" if model else "finished run"
+        models = ", ".join(sorted({record.model for record in finished.values()}))
+        remedy = f"It has runs of: {models}" if models else "Make one with: capmill train auto --store DIR"
+        raise DataError(f"{store} has no {wanted}. {remedy}")
+    return max(chosen, key=lambda run: finished[run].finished or finished[run].created)
 
 
 def home_of(run: Run) -> Store | None:
@@ -67,8 +81,24 @@ def coco_caveat(features: dict[str, dict[str, Any]], snapshot: Snapshot) -> str 
 
 
 @dataclass(frozen=True)
+class Split:
+    """Captioned pictures, and where their features are."""
+
+    store: Store
+    snapshot: Snapshot
+    examples: Examples
+
+    @classmethod
+    def read(cls, store: Store, snapshot: Snapshot, name: str) -> "Split":
+        return cls(store, snapshot, Examples.read(store, snapshot, [name]))
+
+
+@dataclass(frozen=True)
 class StoredRun:
     run: Run
+
+    def __post_init__(self) -> None:
+        self.run.check_has_model()
 
     @cached_property
     def record(self) -> RunRecord:
@@ -83,47 +113,44 @@ class StoredRun:
         return self.run.words()
 
     @cached_property
-    def concept_matrix(self) -> np.ndarray | None:
-        return vectors(self.run.table("concept_model")["weights"]) if "concepts" in self.record.widths else None
+    def train(self) -> Split | None:
+        """What it learnt from, which only a run that is still in its own store can say."""
+        store = home_of(self.run)
+        if store is None or self.record.snapshot not in store.numbers():
+            return None
+        snapshot = store.snapshot(self.record.snapshot)
+        try:
+            examples, _ = self.examples_in(store, snapshot)
+        except DamagedError:
+            raise
+        except DataError:  # too few pictures
+            return None
+        # A run's folder can be copied into another store, whose snapshot of that number holds other pictures.
+        trained = set(self.run.table("trained")["key"].to_pylist())
+        return Split(store, snapshot, examples) if trained.issuperset(examples.keys) else None
 
-    @cached_property
-    def index(self) -> "CaptionIndex | None":
-        from ...training.retrieval import load_index
+    def examples_in(self, store: Store, snapshot: Snapshot) -> tuple[Examples, Examples]:
+        """What it trains and validates on, given its own snapshot."""
+        return training_examples(store, snapshot, self.settings.validation_images, pinned_selection(self.run))
 
-        return load_index(self.run) if "retrieved" in self.record.widths else None
-
-    def new_model(self) -> "Captioner":
-        return captioners.create(self.record.model, self.settings.model, len(self.words), self.record.widths)
-
-    def model(self, hardware: "Hardware", checkpoint: str = "best") -> "Captioner":
-        from ...training.checkpoints import load_checkpoint, load_weights
-
-        model = self.new_model()
-        load_weights(model, load_checkpoint(self.run, self.run.checkpoint(checkpoint))[0])
-        return model.to(hardware.device, hardware.dtype).eval().requires_grad_(False)
-
-    def loader(self, store: Store, tables: dict[str, Table], images: pa.Table) -> "InputLoader":
-        from ...training.inputs import InputLoader
-
-        loader = InputLoader(store, tables, list(self.record.widths), images, self.concept_matrix, self.index)
-        if self.settings.shuffled == "concepts" and "concepts" in loader.vectors:
-            np.random.default_rng(self.settings.seed).shuffle(loader.vectors["concepts"])
-        return loader
-
-    def loader_in(self, store: Store, snapshot: Snapshot, images: pa.Table) -> "InputLoader":
-        return self.loader(store, tables_made_by(self.record.features, store, snapshot), images)
+    def features_in(self, store: Store, snapshot: Snapshot, images: pa.Table) -> StoredFeatures:
+        return StoredFeatures(store, tables_made_by(self.record.features, store, snapshot), images)
 
 
 def ensemble(names: str, store: Store | None) -> list[StoredRun]:
     """One run, or several joined by commas."""
-    members = [StoredRun(find_run(name.strip(), store)) for name in names.split(",")]
-    for member in members[1:]:
-        if member.words != members[0].words:
+    first, *others = [StoredRun(find_run(name.strip(), store)) for name in names.split(",")]
+    for member in others:
+        if not (first.words and member.words):
+            raise DataError("Only runs that have word lists can be an ensemble. Name one run")
+        if member.words != first.words:
+            same_rule = member.record.cleaning == first.record.cleaning
+            alike = "vocabulary settings" if same_rule else "cleaning rule"
             raise DataError(
-                f"{member.run.name} and {members[0].run.name} have different word lists, so they cannot be an "
-                "ensemble. Train them on the same data with the same vocabulary settings"
+                f"{member.run.name} and {first.run.name} have different word lists, so they cannot be an "
+                f"ensemble. Train them on the same data with the same {alike}"
             )
-    return members
+    return [first, *others]
 
 
 def compute_changes(changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,53 +3,73 @@
 import logging
 import tempfile
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ...storage.errors import DataError
-from ...storage.runs import Run, RunRecord
+from ...storage.runs import EVENTS_FILE, Run, RunRecord
 from ...storage.store import Store
-from ...training.data import Targets, split_for_training
 from ..build.step import ComputeSettings, Report, no_report
-from ..settings import differences
-from .intent import TrainRequest, identity, intend
+from .auto import AUTO
+from .family import family_of
+from .intent import Intent, intend
+from .needs import check_concepts
 from .new_run import PARENT_WEIGHTS, create_run
-from .stored import StoredRun, split_compute
+from .request import TrainRequest, auto_choice
+from .stored import Split, StoredRun, split_compute
 
 if TYPE_CHECKING:
     from ...training.loop import Progress
 
-_STATISTICS_SAMPLE = 512
+# How a refusal puts a difference between two fingerprints.
+_IN_WORDS = {"data": "other data", "concepts": "other concepts", "tagging": "other tags", "code": "other code"}
 log = logging.getLogger(__name__)
 
 
 def train(request: TrainRequest, report: Report = no_report) -> RunRecord:
     """Does nothing if this very run has finished, and refuses a name that belongs to another."""
+    if request.model == AUTO:
+        choice = auto_choice(request)
+        log.info("auto picks %s. %s", *choice)
+        request = replace(request, model=choice.model)
     intent, store = intend(request), request.store
     compute = split_compute(request.changes)[1]
     compute.hardware()
     run = store.place_for_run(intent.record.run)
-    if run.exists() and (changed := differences(identity(run.record()), identity(intent.record))):
-        what = "; ".join("other data" if change.startswith("data:") else change for change in changed[:3])
-        raise DataError(f"{store} has a different run called {run.name} ({what}). Choose another --name")
-    if run.exists() and run.record().state == "finished":
-        log.info("%s has already finished, with the same data and settings", run.name)
+    if _has_finished(run, intent):
         return run.record()
+    check_concepts(intent)
     with run.folder.lock("train", seconds=2) as held:
         if not held:
             raise DataError(f"{run.name} is being trained by another process")
+        if _has_finished(run, intent):  # another process may have had the name while this one waited
+            return run.record()
         if not run.exists():
-            create_run(store, run, intent)
+            create_run(run, intent)
         try:
             _set_state(store, run, state="running", error=None)
             fit(store, run, compute, report)
         except Exception as error:
             _set_state(store, run, state="failed", error=str(error))
             raise
-        _set_state(store, run, state="finished")
+        _set_state(store, run, state="finished", finished=datetime.now(UTC).isoformat(timespec="milliseconds"))
     return run.record()
+
+
+def _has_finished(run: Run, intent: Intent) -> bool:
+    """Raises if the folder holds a different run, or someone's checkpoints with no run."""
+    if not run.exists():
+        if run.folder.exists("last.safetensors") and not run.is_live():
+            raise DataError(f"{run.folder} holds checkpoints but no run.json. Move it away, or choose another --name")
+        return False
+    record = run.record()
+    if changed := intent.differences_from(record):
+        what = "; ".join(_IN_WORDS.get(change.partition(":")[0], change) for change in changed[:3])
+        raise DataError(f"{intent.train.store} has a different run called {run.name} ({what}). Choose another --name")
+    if record.state == "finished":
+        log.info("%s has already finished, with the same data and settings. A new --name trains it again", run.name)
+    return record.state == "finished"
 
 
 def assist() -> None:
@@ -71,32 +91,24 @@ def fit(store: Store, run: Run, compute: ComputeSettings, report: Report = no_re
     import torch
 
     from ...training.checkpoints import load_checkpoint, load_weights
-    from ...training.loop import Trainer, TrainingData
+    from ...training.loop import Trainer
     from ...training.processes import Processes
 
     processes, stored = Processes.join(), StoredRun(run)
     if announce:
         processes.gather((store, run, compute))
-    settings, snapshot = stored.settings, store.snapshot(stored.record.snapshot)
-    train, validation = split_for_training(store, snapshot, settings.validation_images)
-    torch.manual_seed(settings.seed)
-    model = stored.new_model()
-    tags = train.column(store, snapshot, "tags") if model.uses_tags else None
-    targets = Targets.encode(train, train.column(store, snapshot, "tokens"), tags, stored.words)
-    if settings.shuffled == "tags" and targets.tags is not None:
-        np.random.default_rng(settings.seed).shuffle(targets.tags)
-    loaders = [stored.loader_in(store, snapshot, examples.images) for examples in (train, validation)]
+    snapshot = store.snapshot(stored.record.snapshot)
+    train, validation = (Split(store, snapshot, examples) for examples in stored.examples_in(store, snapshot))
+    torch.manual_seed(stored.settings.seed)
+    model, data = family_of(stored.record.model).training(stored, train, validation)
     if stored.record.parent:
         load_weights(model, load_checkpoint(run, PARENT_WEIGHTS)[0])
-    else:
-        model.fit_inputs(loaders[0].sample(_STATISTICS_SAMPLE, torch.device("cpu")))
 
     def on_epoch(progress: "Progress") -> None:
         _write_tensorboard(run, progress)
         store.refresh_views()
 
-    data = TrainingData(stored.words, targets, loaders[0], loaders[1], validation.references())
-    Trainer(run, model, data, settings, compute.hardware(), processes, report, on_epoch).fit()
+    Trainer(run, model, data, stored.settings, compute.hardware(), processes, report, on_epoch).fit()
 
 
 def _set_state(store: Store, run: Run, **changes: Any) -> None:
@@ -114,5 +126,6 @@ def _write_tensorboard(run: Run, progress: "Progress") -> None:
             for phase, _, step, figure, value in progress.curves:
                 writer.add_scalar(f"{phase}/{figure}", value, step)
         events.write(name, next(Path(folder).iterdir()).read_bytes())
-    for earlier in set(events.names()) - {name}:
-        events.remove(earlier)
+    for earlier in events.names():
+        if earlier != name and EVENTS_FILE.fullmatch(earlier):
+            events.remove(earlier)
