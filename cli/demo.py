@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..storage.errors import DataError
 from .build import print_summary
 from .query import query
 from .running import flows
@@ -23,9 +24,14 @@ def demo(
     scenes: Annotated[int, typer.Option(min=30, max=100_000, help="How many scenes to draw.")] = 300,
 ) -> None:
     """Run every stage on drawn scenes, train a captioner and score it."""
+    from ..storage.folder import Folder
+    from ..storage.store import Store
     from ..tasks.scenes import write_scenes
 
     source, store = folder / "scenes", str(folder / "store")
+    last = Store.at(store).latest()
+    if last and last.source != Folder.at(source).url:
+        raise DataError(f"{store} was built from {last.source}, and the demo would replace that. Name another --folder")
     print_notes(
         [
             f"Drawing {scenes} captioned scenes into {source}. They are made up, so the scores show only that the "
@@ -35,11 +41,10 @@ def demo(
     write_scenes(source, scenes)
     with flows():
         from ..flows.build import build_features
-        from ..flows.project import DEFAULT_MODEL
         from ..flows.train import evaluate, train
 
         summary = build_features(store, str(source), allow_shrink=True)
-        run = train(DEFAULT_MODEL, store).run
+        run = train("fusion", store).run
         result = evaluate(run, store, split="test")
     print_summary(summary)
     print("\nCaptions for scenes that the model never saw\n")

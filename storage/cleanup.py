@@ -1,5 +1,6 @@
 """Merges small shards, and deletes what nothing needs."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from .snapshots import Snapshot, Table
 from .store import Store
 
 SHARD_BYTES = 32 * 2**20
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def collect(
         for run in map(store.run, () if dry_run else runs):
             run.folder.remove("run.json")
             store.refresh_views()
-            run.folder.remove()
+            if left := run.delete():
+                log.warning("%s also holds files that capmill did not write, which stay: %s", run.folder, left[0])
         # Merging takes a while, and training may have started meanwhile.
         kept |= _pinned(store, runs) | {store.numbers()[-1]}
         kept |= {fuller.number for fuller in store.fuller_than(store.snapshot())}
