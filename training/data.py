@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,8 @@ from ..storage.snapshots import Snapshot
 from ..storage.store import Store
 
 _FEWEST_IMAGES = 4
+# An image's words attend to each other as one group, which takes memory by the square of their number.
+WORDS_PER_IMAGE = 512
 
 
 def split_for_training(store: Store, snapshot: Snapshot, validation_images: int) -> tuple[Examples, Examples]:
@@ -56,10 +59,23 @@ class Targets:
         tag_ids = None if tags is None else ids(tags, TAGS, TAGS.index("."))
         return cls(ids(tokens, words, END), tag_ids, offsets, examples.starts)
 
-    def spans(self, image: int, most: int | None = None) -> list[slice]:
-        """Each of an image's captions. One of more than `most` words is cut, and so has no end token."""
+    def spans(self, image: int, max_words: int | None = None) -> list[slice]:
+        """Each of an image's captions. One of more than `max_words` is cut, and so has no end token."""
         bounds = self.offsets[self.starts[image] : self.starts[image + 1] + 1].tolist()
-        return [
-            slice(start, stop if most is None or stop - start <= most + 1 else start + most)
-            for start, stop in zip(bounds[:-1], bounds[1:], strict=True)  # noqa: RUF007
-        ]
+        spans = []
+        for start, stop in pairwise(bounds):
+            words = stop - start - 1
+            if max_words is not None and words > max_words:
+                stop = start + max_words
+            spans.append(slice(start, stop))
+        return spans
+
+    def spans_for_step(self, image: int, max_words: int, seed: int) -> list[slice]:
+        """The captions to train on. An image with too many words gives a different random few for each seed."""
+        spans = self.spans(image, max_words)
+        lengths = [span.stop - span.start for span in spans]
+        if sum(lengths) <= WORDS_PER_IMAGE:
+            return spans
+        order = np.random.default_rng([seed, image]).permutation(len(spans))
+        fitting = np.take(lengths, order).cumsum() <= WORDS_PER_IMAGE
+        return [spans[index] for index in order[fitting]]

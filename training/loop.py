@@ -1,42 +1,57 @@
-"""The one training loop: cross-entropy, then self-critical training."""
+"""The one training loop: cross-entropy, then self-critical training. It works for any model that has objectives."""
 
 import logging
 import math
 import time
-from collections import Counter
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from .. import metrics
-from ..models.captioners.base import Captioner
-from ..models.captioners.vocabulary import sentence
 from ..models.device import Hardware, keep_freed_memory
 from ..models.errors import ModelError
 from ..storage.runs import Run
 from ..storage.shards import from_rows
-from .checkpoints import load_checkpoint, save_checkpoint
-from .data import Targets
+from .checkpoints import load_checkpoint, load_weights, model_weights, save_checkpoint
 from .inputs import InputLoader
-from .objectives import Batch, Objective, cross_entropy_objective, self_critical_objective
-from .optimizer import Optimizer, learning_rate
-from .predict import predict
+from .objectives import Batch, Figures, Objective
+from .optimizer import learning_rate
 from .processes import Processes
 from .settings import PhaseSettings, TrainSettings
+from .step import TrainStep, prepare
 
 LAST = "last.safetensors"
+# Reading a figure waits for the GPU to finish its queue, so the figures of this many steps are read together.
+_GPU_STEPS_BETWEEN_READS = 100
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    words: list[str]
-    targets: Targets
+class TrainingData(ABC):
+    """What a kind of model trains on, and how it is taught and validated."""
+
     train: InputLoader
-    validation: InputLoader
-    references: list[list[str]]  # of the validation images, raw
+    references: list[list[str]]  # the raw captions of each validation image
+    pretrained: ClassVar[bool] = False  # if so, frozen weights are left out of the checkpoints
+
+    def __new__(cls, *fields: Any, **named: Any) -> Any:  # TEMPORARY: until tasks/runs builds CaptionerData itself
+        if cls is TrainingData:
+            from .captioner_data import CaptionerData
+
+            return object.__new__(CaptionerData)
+        return object.__new__(cls)
+
+    @abstractmethod
+    def objective(self, phase: str, settings: TrainSettings) -> Objective:
+        """The loss of `xe` or of `scst`."""
+
+    @abstractmethod
+    def validation_captions(self, model: Any, settings: TrainSettings, only: slice) -> dict[int, str]:
+        """By each image's place in `references`. `only` picks this process's share, of images or of batches."""
 
 
 @dataclass
@@ -55,7 +70,7 @@ class Progress:
 @dataclass
 class Trainer:
     run: Run
-    model: Captioner
+    model: nn.Module
     data: TrainingData
     settings: TrainSettings
     hardware: Hardware
@@ -66,108 +81,142 @@ class Trainer:
     def fit(self) -> Progress:
         """Trains from the run's last checkpoint, or else from the model as it is."""
         keep_freed_memory()
+        prepare(self.model, self.hardware)
+        self.data.train.keep_on(self.hardware.device)
+        self._resume_or_start()
         phases = list(self.settings.phases)
-        self.optimizer = Optimizer(self.model, self.settings, self.hardware, self.processes)
-        self.progress = Progress(phases[0])
-        if self.run.folder.exists(LAST):
-            tensors, saved = load_checkpoint(self.run, LAST)
-            self.optimizer.load(tensors)
-            self.progress = Progress(**saved)
-            log.info("Resuming %s at %s epoch %d", self.run.name, self.progress.phase, self.progress.epoch + 1)
         for name in phases[phases.index(self.progress.phase) :]:
             if name != self.progress.phase:
-                self.processes.gather(None)  # until the first process has written the file
-                self.optimizer.load(load_checkpoint(self.run, f"{self.progress.phase}.safetensors")[0])
-                self.progress = replace(self.progress, phase=name, epoch=0, stale=0)
-            phase, objective = self.settings.phases[name], self._objective(name)
-            while self.progress.epoch < phase.epochs and self.progress.stale < phase.patience:
-                self._train_epoch(phase, objective)
-                self._validate(phase)
+                self._start_from_best(name)
+            while self.progress.epoch < self._phase.epochs and self.progress.stale < self._phase.patience:
+                self._train_epoch()
+                self._finish_epoch()
         self._publish()
         return self.progress
 
-    def _objective(self, phase: str) -> Objective:
-        settings, targets = self.settings, self.data.targets
-        if phase == "xe":
-            return cross_entropy_objective(targets, settings.xe, settings.decode.max_words)
-        return self_critical_objective(targets, settings.scst, settings.decode.max_words)
+    @property
+    def _phase(self) -> PhaseSettings:
+        return self.settings.phases[self.progress.phase]
 
-    def _train_epoch(self, phase: PhaseSettings, objective: Objective) -> None:
-        progress, processes = self.progress, self.processes
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(self.data.train.count / self._phase.batch)
+
+    @property
+    def _steps_done(self) -> int:
+        """In this phase."""
+        return self.progress.epoch * self._steps_per_epoch + self.progress.batch
+
+    def _resume_or_start(self) -> None:
+        if not self.run.folder.exists(LAST):
+            self._enter(Progress(next(iter(self.settings.phases))))
+            return
+        tensors, saved = load_checkpoint(self.run, LAST)
+        load_weights(self.model, tensors, self.data.pretrained)
+        self._enter(Progress(**saved))
+        self.step.optimizer.load(tensors, self._steps_done)
+        log.info("Resuming %s at %s epoch %d", self.run.name, self.progress.phase, self.progress.epoch + 1)
+
+    def _start_from_best(self, phase: str) -> None:
+        """A new phase starts from the best checkpoint of the one before, with a fresh optimiser."""
+        self.processes.gather(None)  # waits until the main process has written the file
+        tensors, _ = load_checkpoint(self.run, f"{self.progress.phase}.safetensors")
+        load_weights(self.model, tensors, self.data.pretrained)
+        del self.step  # so that its state is freed, and its hooks on the weights are removed
+        self._enter(replace(self.progress, phase=phase, epoch=0, stale=0))
+
+    def _enter(self, progress: Progress) -> None:
+        self.progress = progress
+        objective = self.data.objective(progress.phase, self.settings)
+        self.step = TrainStep(self.model, objective, self.settings, self.hardware, self.processes)
+
+    def _train_epoch(self) -> None:
+        progress, processes, device = self.progress, self.processes, self.hardware.device
         # Everything random follows from these, so a resumed run needs no generator's state.
-        seed = [self.settings.seed, progress.phase != "xe", progress.epoch]
-        order = self.data.train.shuffled(np.random.default_rng(seed))
-        batches = np.array_split(order, self._steps(phase))[progress.batch :]
-        shares = [batch[processes.rank :: processes.count] for batch in batches]
-        saved = time.monotonic()
-        for whole, share, inputs in zip(
-            batches, shares, self.data.train.stream(shares, self.hardware.device), strict=True
-        ):
-            step = progress.epoch * self._steps(phase) + progress.batch
-            torch.manual_seed(int(np.random.default_rng([*seed, step, processes.rank]).integers(2**63)))
-            figures = {}
-            if len(share):
-                loss, figures = objective(self.model.train(), Batch(inputs, share, whole))
-                loss.backward()
-            if not self.optimizer.step(learning_rate(phase, step, phase.epochs * self._steps(phase)), step):
+        epoch_seed = [self.settings.seed, progress.phase != "xe", progress.epoch]
+        order = self.data.train.shuffled(np.random.default_rng(epoch_seed))
+        batches = np.array_split(order, self._steps_per_epoch)[progress.batch :]
+        # A process for which a small batch has no image must still take part, so it repeats one that does not count.
+        shares = [batch[min(processes.rank, len(batch) - 1) :: processes.world_size] for batch in batches]
+        steps = self._phase.epochs * self._steps_per_epoch
+        steps_between_reads = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_READS
+        unread: list[tuple[Figures, Tensor]] = []
+        saved_at = time.monotonic()
+        for whole, share, inputs in zip(batches, shares, self.data.train.stream(shares, device), strict=True):
+            number = self._steps_done
+            torch.manual_seed(_seed([*epoch_seed, number, processes.rank]))
+            batch = Batch(inputs, share, whole, _seed([*epoch_seed, number]))
+            rate = learning_rate(self._phase, number, steps)
+            unread.append(self.step(batch, rate, counts=processes.rank < len(whole)))
+            progress.batch += 1
+            if len(unread) == steps_between_reads or progress.batch == self._steps_per_epoch:
+                self._add_up(unread)
+                unread.clear()
+            self.on_step(progress.phase, number + 1, steps)
+            if not unread and time.monotonic() - saved_at > 60 * self.settings.checkpoint_minutes:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _add_up(self, steps: list[tuple[Figures, Tensor]]) -> None:
+        """Adds the latest steps' figures, from every process, to the epoch's sums. Raises if a step went wrong."""
+        for number, (_, norm) in enumerate(steps, self._steps_done - len(steps) + 1):
+            if not math.isfinite(norm):
+                phase = self.progress.phase
                 kept = "The last good checkpoint is kept" if self.run.folder.exists(LAST) else "No checkpoint was saved"
                 raise ModelError(
-                    f"The loss of {self.run.name} is not finite at {progress.phase} step {step + 1}. {kept}. "
-                    f"Train under a new name with a lower {progress.phase}.rate, and check the features for NaN"
+                    f"The loss of {self.run.name} is not finite at {phase} step {number}. {kept}. "
+                    f"Train under a new name with a lower {phase}.rate, and check the features for NaN"
                 )
-            progress.sums |= {name: progress.sums.get(name, 0) + float(value) for name, value in figures.items()}
-            progress.batch += 1
-            self.on_step(progress.phase, step + 1, phase.epochs * self._steps(phase))
-            if time.monotonic() - saved > 60 * self.settings.checkpoint_minutes:
-                self._save()
-                saved = time.monotonic()
+        ours = [(name, float(value)) for figures, _ in steps for name, value in figures.items()]
+        for values in self.processes.gather(ours):
+            for name, value in values:
+                self.progress.sums[name] = self.progress.sums.get(name, 0) + value
 
-    def _validate(self, phase: PhaseSettings) -> None:
-        progress, processes, sums = self.progress, self.processes, Counter[str]()
-        with self.optimizer.averaged() as weights:
-            mine = slice(processes.rank, None, processes.count)
-            found = {}
-            for share, figures in processes.gather(
-                (
-                    predict([(self.model, self.data.validation)], self.settings.decode, only=mine),
-                    progress.sums,
-                )
-            ):
-                found |= share
-                sums.update(figures)
-            captions = [sentence(found[place].candidates[0].words, self.data.words) for place in sorted(found)]
-            cider = metrics.score(captions, self.data.references, ["cider"]).corpus["CIDEr"]
-            progress.stale += 1
-            if cider > progress.best.get(progress.phase, -math.inf):
-                progress.best[progress.phase], progress.stale = cider, 0
-                if processes.leads:
-                    save_checkpoint(self.run, f"{progress.phase}.safetensors", weights)
-        figures = {name: total / progress.batch for name, total in sums.items()} | {"val_cider": cider}
-        progress.epoch, progress.batch, progress.sums = progress.epoch + 1, 0, {}
-        step = progress.epoch * self._steps(phase)
-        progress.curves += [(progress.phase, progress.epoch, step, name, value) for name, value in figures.items()]
+    def _finish_epoch(self) -> None:
+        progress, phase = self.progress, self._phase
+        figures = {name: total / progress.batch for name, total in progress.sums.items()}
+        progress.epoch += 1
+        progress.batch = 0
+        progress.sums = {}
+        if progress.epoch % phase.validate_every == 0 or progress.epoch == phase.epochs:
+            figures["val_cider"] = self._validate()
+        progress.curves += [(progress.phase, progress.epoch, self._steps_done, *figure) for figure in figures.items()]
         self._save()
         self._publish()
-        if processes.leads:
+        if self.processes.is_main:
             shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
-            log.info(
-                "%s, %s epoch %d of %d: %s",
-                self.run.name,
-                progress.phase,
-                progress.epoch,
-                phase.epochs,
-                shown,
-            )
+            log.info("%s, %s epoch %d of %d: %s", self.run.name, progress.phase, progress.epoch, phase.epochs, shown)
 
-    def _steps(self, phase: PhaseSettings) -> int:
-        return math.ceil(self.data.train.count / phase.batch)
+    def _validate(self) -> float:
+        """Returns the validation CIDEr, and keeps the weights if it is the phase's best so far."""
+        progress, processes = self.progress, self.processes
+        with self.step.optimizer.averaged_weights():
+            with torch.no_grad(), self.hardware.autocast():
+                only = slice(processes.rank, None, processes.world_size)
+                ours = self.data.validation_captions(self.model.eval(), self.settings, only)
+            by_place = {place: caption for share in processes.gather(ours) for place, caption in share.items()}
+            captions = [by_place[place] for place in sorted(by_place)]
+            cider = metrics.score(captions, self.data.references, ["cider"]).corpus["CIDEr"]
+            progress.stale += self._phase.validate_every
+            if cider > progress.best.get(progress.phase, -math.inf):
+                progress.best[progress.phase] = cider
+                progress.stale = 0
+                if processes.is_main:
+                    weights = model_weights(self.model, self.data.pretrained)
+                    save_checkpoint(self.run, f"{progress.phase}.safetensors", weights)
+        return cider
 
     def _save(self) -> None:
-        if self.processes.leads:
-            save_checkpoint(self.run, LAST, self.optimizer.tensors(), asdict(self.progress))
+        if self.processes.is_main:
+            tensors = model_weights(self.model, self.data.pretrained) | self.step.optimizer.tensors()
+            save_checkpoint(self.run, LAST, tensors, asdict(self.progress))
 
     def _publish(self) -> None:
-        if self.processes.leads:
+        if self.processes.is_main:
             self.run.save_table("curves", from_rows("curves", [(self.run.name, *row) for row in self.progress.curves]))
             self.run.save_record(replace(self.run.record(), best=self.progress.best))
             self.on_epoch(self.progress)
+
+
+def _seed(numbers: list[int]) -> int:
+    return int(np.random.default_rng(numbers).integers(2**63))

@@ -1,7 +1,7 @@
 """The loss of each phase. A batch's loss is a mean over all of it, however many processes share it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ..metrics import Cider
 from ..models.captioners.base import Captioner
-from ..models.captioners.context import Teaching
 from ..models.captioners.encoders import Inputs
 from ..models.captioners.losses import cross_entropy
-from ..models.captioners.search import forbid, sample
+from ..models.captioners.search import CaptionerStepper, forbid, sample
+from ..models.captioners.teacher_forcing import TeacherForcing
+from ..models.device import to_device
 from .data import Targets
 from .settings import CrossEntropySettings, SelfCriticalSettings
 
@@ -21,32 +22,35 @@ _NEVER = -1e4  # finite, because spare rows multiply their loss by zero
 
 class Batch(NamedTuple):
     inputs: Inputs
-    images: np.ndarray  # this process's share
+    images: np.ndarray  # this process's share, as places among the train images
     whole: np.ndarray  # the images of all the processes
+    seed: int = 0  # for choices that all the processes must make alike; it differs from step to step
 
 
-# Returns the loss to minimise, and figures for the curves.
-Objective = Callable[[Captioner, Batch], tuple[Tensor, dict[str, Tensor | float]]]
+Figures = Mapping[str, Tensor | float]  # for the curves; the processes' figures are added up
+# Takes the model and a batch, and returns this process's part of the loss.
+Objective = Callable[[Any, Batch], tuple[Tensor, Figures]]
 
 
 def cross_entropy_objective(targets: Targets, settings: CrossEntropySettings, max_words: int) -> Objective:
     """The word loss, plus lambda times the tag loss where the model has one (the PoS paper's 15 to 17)."""
-    lengths = np.diff(targets.offsets)
-    words_of = np.add.reduceat(np.where(lengths > max_words + 1, max_words, lengths), targets.starts[:-1])
 
-    def objective(model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, Tensor | float]]:
-        spans = [(owner, span) for owner, image in enumerate(batch.images) for span in targets.spans(image, max_words)]
-        device = model.classify.weight.device
-        context = Teaching([targets.words[span] for _, span in spans], [owner for owner, _ in spans], device)
+    def objective(model: Captioner, batch: Batch) -> tuple[Tensor, Figures]:
+        spans_of = {image: targets.spans_for_step(image, max_words, batch.seed) for image in batch.whole.tolist()}
+        words_in_batch = sum(span.stop - span.start for spans in spans_of.values() for span in spans)
+        spans = [span for image in batch.images for span in spans_of[image]]
+        owners = [owner for owner, image in enumerate(batch.images) for _ in spans_of[image]]
+
+        context = TeacherForcing([targets.words[span] for span in spans], owners, model.device)
         states = model.decode(model.encode(batch.inputs), context)
-        weights = context.padded(torch.full((context.count,), 1 / words_of[batch.whole].sum(), device=device))
-        loss = cross_entropy(
-            model.classify(states.words), context.padded(context.targets), weights, settings.label_smoothing
-        )
+        weights = context.padded(torch.full((context.count,), 1 / words_in_batch, device=model.device))
+        logits = model.classify(states.words)
+        loss = cross_entropy(logits, context.padded(context.targets), weights, settings.label_smoothing)
         if states.tags is None or targets.tags is None:
             return loss, {"loss": loss.detach()}
-        tags = torch.from_numpy(np.concatenate([targets.tags[span] for _, span in spans])).to(device, torch.int64)
-        tag_loss = cross_entropy(states.tags, context.padded(tags), weights)
+
+        tags = np.concatenate([targets.tags[span] for span in spans], dtype=np.int64)
+        tag_loss = cross_entropy(states.tags, context.padded(to_device(tags, model.device)), weights)
         return loss + settings.tag_weight * tag_loss, {"loss": loss.detach(), "tag_loss": tag_loss.detach()}
 
     return objective
@@ -55,29 +59,36 @@ def cross_entropy_objective(targets: Targets, settings: CrossEntropySettings, ma
 def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, max_words: int) -> Objective:
     """Raises the probability of the samples whose CIDEr-D beats the baseline. The end token counts."""
     words = targets.words.tolist()
-    reward = Cider([[words[span] for span in targets.spans(image)] for image in range(len(targets.starts) - 1)])
-    greedy, count = settings.baseline == "greedy", settings.samples
+    cider = Cider([[words[span] for span in targets.spans(image)] for image in range(len(targets.starts) - 1)])
+    greedy = settings.baseline == "greedy"
+    first_sample = 1 if greedy else 0  # the greedy caption comes before an image's samples
+    beams = first_sample + settings.samples
 
-    def objective(model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, Tensor | float]]:
+    def objective(model: Captioner, batch: Batch) -> tuple[Tensor, Figures]:
         # Without dropout, so that the gradient is that of the very policy that drew the samples.
         model.eval()
         memories = model.encode(batch.inputs)
-        drawn = sample([(model, memories)], count + greedy, max_words, settings.temperature, greedy_first=greedy)
-        owners = np.repeat(np.arange(len(drawn)), count + greedy)
-        rewards = reward.score([caption for image in drawn for caption in image], batch.images[owners].tolist())
-        rewards = rewards.reshape(len(drawn), -1)
-        advantages = advantage(rewards, greedy)
-        captions = [caption for image in drawn for caption in image[greedy:]]
-        device = model.classify.weight.device
-        context = Teaching(captions, np.repeat(np.arange(len(drawn)), count).tolist(), device)
-        weights = torch.from_numpy(advantages.ravel() / (count * len(batch.whole))).to(device, torch.float32)
+        stepper = CaptionerStepper([(model, memories)], beams, max_words)
+        drawn = sample(stepper, max_words, settings.temperature, greedy_first=greedy)
+        # Autocast would reuse the weights that it converted while sampling, and those pass no gradient back.
+        torch.clear_autocast_cache()
+
+        samples = [caption for image in drawn for caption in image[first_sample:]]
+        owners = np.repeat(np.arange(len(drawn)), settings.samples).tolist()
+        context = TeacherForcing(samples, owners, model.device)
         logits = model.classify(model.decode(memories, context).words) / settings.temperature
         # Were the unknown word left in, the model could lower a bad sample's probability by favouring that word,
         # which changes nothing that it says, and the true reward would fall.
         with torch.no_grad():
             forbid(logits, context.positions, _NEVER)
-        loss = cross_entropy(logits, context.padded(context.targets), context.padded(weights[context.caption]))
-        return loss, {"reward": float(rewards[:, greedy:].mean(1).sum()) / len(batch.whole)}
+
+        # A GPU works through the forward pass above while the host computes the rewards.
+        captions = [caption for image in drawn for caption in image]
+        rewards = cider.score(captions, np.repeat(batch.images, beams).tolist()).reshape(len(drawn), beams)
+        caption_weights = advantage(rewards, greedy).ravel() / (settings.samples * len(batch.whole))
+        weights = to_device(caption_weights.astype(np.float32), model.device)[context.caption_of_word]
+        loss = cross_entropy(logits, context.padded(context.targets), context.padded(weights))
+        return loss, {"reward": float(rewards[:, first_sample:].mean(1).sum()) / len(batch.whole)}
 
     return objective
 
@@ -86,4 +97,5 @@ def advantage(rewards: np.ndarray, greedy: bool) -> np.ndarray:
     """`rewards` is (images, samples), after a first column for the greedy caption if that is the baseline."""
     if greedy:
         return rewards[:, 1:] - rewards[:, :1]
-    return rewards - (rewards.sum(1, keepdims=True) - rewards) / (rewards.shape[1] - 1)
+    mean_of_the_others = (rewards.sum(1, keepdims=True) - rewards) / (rewards.shape[1] - 1)
+    return rewards - mean_of_the_others

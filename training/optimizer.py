@@ -1,16 +1,20 @@
-"""AdamW in mixed precision: the model computes in bfloat16, and float32 master weights take the updates."""
+"""The update of a step: gradient clipping, fused AdamW, and a moving average of the weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from ..models.device import Hardware
-from .processes import Processes
 from .settings import PhaseSettings, TrainSettings
+
+_AVERAGE = "average"
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+# Format 1 kept each of these in one flat tensor.
+_FORMAT_1_STATE = {"exp_avg": "optimizer.mean", "exp_avg_sq": "optimizer.square", _AVERAGE: "optimizer.average"}
 
 
 def learning_rate(phase: PhaseSettings, step: int, steps: int) -> float:
@@ -18,88 +22,96 @@ def learning_rate(phase: PhaseSettings, step: int, steps: int) -> float:
     if step < phase.warmup:
         return phase.rate * (step + 1) / phase.warmup
     if phase.schedule == "cosine":
-        return phase.rate * (1 + math.cos(math.pi * (step - phase.warmup) / max(1, steps - phase.warmup))) / 2
+        share_done = (step - phase.warmup) / max(1, steps - phase.warmup)
+        return phase.rate * (1 + math.cos(math.pi * share_done)) / 2
     if phase.schedule == "inverse-root":
         return phase.rate * math.sqrt(max(1, phase.warmup) / (step + 1))
     return phase.rate
 
 
 class Optimizer:
-    """Keeps every kind of state in one flat tensor, so that each operation on it is a single kernel."""
+    """For one phase. It updates the weights that require a gradient, which must be float32 and on their device."""
 
-    def __init__(self, model: nn.Module, settings: TrainSettings, hardware: Hardware, processes: Processes) -> None:
-        self.model, self.settings, self.processes = model, settings, processes
-        # Matrices first: only they decay.
-        self.named = dict(sorted(model.named_parameters(), key=lambda item: item[1].ndim < 2))
-        self.decaying = sum(weight.numel() for weight in self.named.values() if weight.ndim >= 2)
-        self.master = nn.utils.parameters_to_vector(self.named.values()).detach().to(hardware.device)
-        model.to(hardware.device, hardware.dtype)
-        self.working = self.master.to(hardware.dtype)
-        for name, view in self._views(self.working).items():
-            self.named[name].data = view
-        self.gradient = torch.zeros_like(self.master)
-        self.gradient_views = list(self._views(self.gradient).values())
-        self.state = {name: torch.zeros_like(self.master) for name in ("mean", "square")}
-        if settings.average_steps:
-            self.state["average"] = self.master.clone()
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        self.settings = settings
+        trainable = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        matrices = {name: weight for name, weight in trainable.items() if weight.ndim >= 2}
+        vectors = {name: weight for name, weight in trainable.items() if weight.ndim < 2}
+        self.names = [*matrices, *vectors]
+        self.weights = nn.ParameterList([*matrices.values(), *vectors.values()])
+        groups = [{"params": list(matrices.values())}, {"params": list(vectors.values()), "weight_decay": 0.0}]
+        self.adamw: Any = torch.optim.AdamW(
+            groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+        )
+        self.average = AveragedModel(self.weights, multi_avg_fn=self._blend) if settings.average_steps else None
 
-    def step(self, rate: float, number: int) -> bool:
-        """Takes a phase's step, counted from 0. Returns false, and changes nothing, if the gradient is not finite."""
-        for view, weight in zip(self.gradient_views, self.named.values(), strict=True):
-            view.zero_() if weight.grad is None else view.copy_(weight.grad)
-            weight.grad = None
-        self.processes.add_up(self.gradient)
-        norm = math.sqrt(self.gradient.dot(self.gradient))
-        if not math.isfinite(norm):
-            return False
-        excess = norm / self.settings.max_gradient_norm
-        for part, decay in (
-            (slice(self.decaying), self.settings.weight_decay),
-            (slice(self.decaying, None), 0.0),
-        ):
-            adamw(
-                *([flat[part]] for flat in (self.master, self.gradient, self.state["mean"], self.state["square"])),
-                max_exp_avg_sqs=[],
-                state_steps=[self.master.new_tensor(number)],
-                fused=True,
-                grad_scale=self.master.new_tensor(excess) if excess > 1 else None,
-                amsgrad=False,
-                beta1=self.settings.betas[0],
-                beta2=self.settings.betas[1],
-                lr=rate,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
-            )
-        self.working.copy_(self.master)
-        if "average" in self.state:
-            self.state["average"].lerp_(self.master, 1 / min(self.settings.average_steps, 1 + number / 8))
-        return True
+    def step(self, rate: float) -> Tensor:
+        """Returns the gradient's norm, still on the device. If that is not finite, the weights are left as they are."""
+        norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
+        # The fused kernel takes these two as GradScaler gives them. It divides the gradient by the first, which
+        # clips it with no extra pass, and skips the step if the second is 1, which needs no answer from the device.
+        self.adamw.grad_scale = (norm / self.settings.max_gradient_norm).clamp(min=1)
+        self.adamw.found_inf = (~norm.isfinite()).float()
+        for group in self.adamw.param_groups:
+            group["lr"] = rate
+        self.adamw.step()
+        self.adamw.zero_grad()
+        if self.average:
+            self.average.update_parameters(self.weights)
+        return norm
 
     @contextmanager
-    def averaged(self) -> Iterator[dict[str, Tensor]]:
-        """Lends the model the weights that are validated and kept, and yields them in float32."""
-        kept = self.state.get("average", self.master)
-        self.working.copy_(kept)
+    def averaged_weights(self) -> Iterator[None]:
+        """Inside it, the model has the weights that are validated and kept."""
+        self._swap_with_average()
         try:
-            yield self._weights(kept)
+            yield
         finally:
-            self.working.copy_(self.master)
+            self._swap_with_average()
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._weights(self.master) | {f"optimizer.{name}": flat for name, flat in self.state.items()}
+        """The state, for a checkpoint. A weight that has had no gradient yet has none of Adam's."""
+        state = {}
+        for name, weight in zip(self.names, self.weights, strict=True):
+            state |= {f"optimizer.{part}.{name}": value for part, value in self.adamw.state.get(weight, {}).items()}
+        if self.average:
+            averages = zip(self.names, self.average.parameters(), strict=True)
+            state |= {f"optimizer.{_AVERAGE}.{name}": average for name, average in averages}
+        return state
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
-        """From `tensors`, or from weights alone, which starts a phase afresh."""
-        self.model.load_state_dict({name: tensors[name] for name in self.model.state_dict()})
-        for name, view in self._views(self.master).items():
-            view.copy_(tensors[name])
-        for name, flat in self.state.items():
-            flat.copy_(tensors.get(f"optimizer.{name}", self.master if name == "average" else torch.zeros(())))
+    def load(self, tensors: Mapping[str, Tensor], steps: int) -> None:
+        """From a checkpoint that was saved after `steps` steps of this phase."""
+        if _FORMAT_1_STATE["exp_avg"] in tensors:
+            tensors = self._from_format_1(tensors, steps)
+        state = {
+            index: {part: tensors[f"optimizer.{part}.{name}"] for part in _ADAM_STATE}
+            for index, name in enumerate(self.names)
+            if f"optimizer.step.{name}" in tensors
+        }
+        self.adamw.load_state_dict(self.adamw.state_dict() | {"state": state})
+        if self.average:
+            self.average.n_averaged.fill_(steps)
+            for name, average in zip(self.names, self.average.parameters(), strict=True):
+                average.detach().copy_(tensors[f"optimizer.{_AVERAGE}.{name}"])
 
-    def _weights(self, flat: Tensor) -> dict[str, Tensor]:
-        return {name: value.float() for name, value in (self.model.state_dict() | self._views(flat)).items()}
+    def _from_format_1(self, tensors: Mapping[str, Tensor], steps: int) -> dict[str, Tensor]:
+        """Its flat tensors hold the matrices and then the vectors, each in the model's order, as `names` does."""
+        state = {f"optimizer.step.{name}": torch.tensor(float(steps)) for name in self.names}
+        sizes = [weight.numel() for weight in self.weights]
+        for part, flat_name in _FORMAT_1_STATE.items():
+            if flat_name in tensors:
+                for name, weight, values in zip(self.names, self.weights, tensors[flat_name].split(sizes), strict=True):
+                    state[f"optimizer.{part}.{name}"] = values.view(weight.shape).clone()
+        return state
 
-    def _views(self, flat: Tensor) -> dict[str, Tensor]:
-        parts = flat.split([weight.numel() for weight in self.named.values()])
-        return {name: part.view_as(weight) for (name, weight), part in zip(self.named.items(), parts, strict=True)}
+    def _blend(self, averages: Any, weights: Any, count: Tensor | int) -> None:
+        """The window starts short and grows, so that the first, untrained weights are soon forgotten."""
+        assert self.average
+        steps = int(self.average.n_averaged)  # this one is on the host, and `count` on the device
+        window = min(self.settings.average_steps, 1 + steps / 8)
+        get_ema_multi_avg_fn(decay=1 - 1 / window)(averages, weights, count)
+
+    def _swap_with_average(self) -> None:
+        if self.average:
+            for weight, average in zip(self.weights, self.average.parameters(), strict=True):
+                weight.data, average.data = average.data, weight.data

@@ -1,16 +1,40 @@
-"""Named settings: each paper's own, and small ones for a CPU."""
+"""Named settings: each paper's own, and our own, which grow with the data and the device."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
-from ..models.captioners.settings import DecodeSettings, ModelSettings
+import numpy as np
+
+from ..models.captioners.settings import MAX_WORDS, DecodeSettings, ModelSettings
 from .settings import CrossEntropySettings, SelfCriticalSettings, TrainSettings, VocabularySettings
 
 _FEWEST_STEPS = 250
+_PAPERS_WORDS = 20
+# The length limit leaves this share of the train captions whole. One essay among thousands does not slow every search.
+_SHARE_UNCUT = 0.999
+# From this many train images, a GPU trains a larger model in larger batches.
+LARGE_DATASET = 20_000
 
 
-def paper(model: str, images: int, coco: bool) -> TrainSettings:
+class Preset(Protocol):
+    def __call__(
+        self, model: str, images: int, coco: bool, lengths: np.ndarray | None = None, gpu: bool = False
+    ) -> TrainSettings:
+        """From the model's name, the number of train images, whether they are COCO's, the number of words in each
+        train caption, and whether a GPU will train."""
+        ...
+
+
+def length_limit(lengths: np.ndarray | None) -> int:
+    """The most words that a caption may have, in training and in decoding, given the train captions' lengths."""
+    if lengths is None or not len(lengths):
+        return _PAPERS_WORDS
+    longest = np.quantile(lengths, _SHARE_UNCUT, method="higher")
+    return int(np.clip(longest, _PAPERS_WORDS, MAX_WORDS))
+
+
+def paper(model: str, images: int, coco: bool, lengths: np.ndarray | None = None, gpu: bool = False) -> TrainSettings:
     """docs/models.md marks the values that the papers leave out, which are ours."""
     if model.startswith("cm-"):
         return TrainSettings(
@@ -21,6 +45,7 @@ def paper(model: str, images: int, coco: bool) -> TrainSettings:
             betas=(0.9, 0.999),
         )
     warmup = 20_000
+    dual_attention_lambda = 0.5 if coco else 0.75
     return TrainSettings(
         model=ModelSettings(sees=("regions",), layers=4, tag_layers=3),
         vocabulary=VocabularySettings(min_count=6),
@@ -31,14 +56,14 @@ def paper(model: str, images: int, coco: bool) -> TrainSettings:
             warmup=warmup,
             schedule="inverse-root",
             patience=30,
-            tag_weight=1.0 if model != "pos-dat" else 0.5 if coco else 0.75,
+            tag_weight=dual_attention_lambda if model == "pos-dat" else 1.0,
         ),
         scst=SelfCriticalSettings(epochs=30, batch=10, rate=5e-6, baseline="greedy", patience=30),
         decode=DecodeSettings(beam=3),
     )
 
 
-def small(model: str, images: int, coco: bool) -> TrainSettings:
+def small(model: str, images: int, coco: bool, lengths: np.ndarray | None = None, gpu: bool = False) -> TrainSettings:
     """A few hundred images get smaller batches, more epochs and rarer words, or they would learn nothing."""
     batch = min(24, max(4, images // 24))
     steps = math.ceil(images / batch)
@@ -55,7 +80,7 @@ def small(model: str, images: int, coco: bool) -> TrainSettings:
             feed_forward=768,
             patch_dropout=0.5,
         ),
-        vocabulary=VocabularySettings(min_count=5 if images >= 1000 else 2 if images >= 100 else 1),
+        vocabulary=VocabularySettings(min_count=_min_count(images)),
         xe=CrossEntropySettings(
             epochs=epochs,
             batch=batch,
@@ -67,11 +92,19 @@ def small(model: str, images: int, coco: bool) -> TrainSettings:
             tag_weight=0.5,
         ),
         scst=SelfCriticalSettings(batch=batch, rate=1e-4, warmup=10, schedule="cosine", temperature=0.7),
-        decode=DecodeSettings(length_penalty=0.5),
+        decode=DecodeSettings(length_penalty=0.5, max_words=length_limit(lengths)),
         weight_decay=0.1,
         average_steps=150,
     )
-    return _at_length(settings) if model == "fusion" and images >= 1000 else settings
+    if model == "fusion" and images >= 1000:
+        settings = _at_length(settings)
+    return _for_a_gpu(settings) if gpu and images >= LARGE_DATASET else settings
+
+
+def _min_count(images: int) -> int:
+    if images >= 1000:
+        return 5
+    return 2 if images >= 100 else 1
 
 
 def _at_length(settings: TrainSettings) -> TrainSettings:
@@ -87,5 +120,28 @@ def _at_length(settings: TrainSettings) -> TrainSettings:
     )
 
 
-# From the model's name, the number of train images, and whether they are COCO's.
-PRESETS: dict[str, Callable[[str, int, bool], TrainSettings]] = {"small": small, "paper": paper}
+def _for_a_gpu(settings: TrainSettings) -> TrainSettings:
+    """The papers' width, in batches that keep a GPU busy. These values are customary ones, and have not been tuned."""
+    model = replace(
+        settings.model,
+        width=512,
+        heads=8,
+        layers=4,
+        visual_layers=2,
+        language_layers=2,
+        tag_layers=2,
+        feed_forward=2048,
+        dropout=0.1,
+        patch_dropout=0.25,
+    )
+    return replace(
+        settings,
+        model=model,
+        xe=replace(settings.xe, epochs=15, patience=15, batch=128, rate=5e-4, warmup=1000),
+        scst=replace(settings.scst, batch=128, rate=2e-5, warmup=100),
+        weight_decay=0.1,
+        average_steps=500,
+    )
+
+
+PRESETS: dict[str, Preset] = {"small": small, "paper": paper}

@@ -14,10 +14,13 @@ class PhaseSettings:
     warmup: int = 0  # steps
     schedule: Literal["constant", "cosine", "inverse-root"] = "constant"
     patience: int = 5  # epochs without a better validation CIDEr before the phase stops
+    validate_every: int = 1  # epochs; a phase's last epoch is always validated
 
     def __post_init__(self) -> None:
-        if min(self.epochs, self.warmup) < 0 or min(self.batch, self.patience) < 1 or not self.rate > 0:
-            raise ValueError("epochs and warmup must be 0 or more, batch and patience 1 or more, and rate above 0")
+        if min(self.epochs, self.warmup) < 0 or not self.rate > 0:
+            raise ValueError("epochs and warmup must be 0 or more, and rate above 0")
+        if min(self.batch, self.patience, self.validate_every) < 1:
+            raise ValueError("batch, patience and validate_every must be 1 or more")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class TrainSettings:
     xe: CrossEntropySettings = field(default_factory=CrossEntropySettings)
     scst: SelfCriticalSettings = field(default_factory=SelfCriticalSettings)
     decode: DecodeSettings = field(default_factory=DecodeSettings)
-    feature_set: str | None = None  # reads `regions_NAME` and `clip_NAME` where the store has them
+    feature_set: str | None = None  # reads `regions_NAME`, `clip_NAME` and `patches_NAME` where the store has them
     seed: int = 0
     betas: tuple[float, float] = (0.9, 0.98)
     weight_decay: float = 0.0
@@ -68,6 +71,8 @@ class TrainSettings:
             raise ValueError("xe.epochs and scst.epochs are both 0, so there is nothing to train")
         if self.validation_images < 2 or not self.max_gradient_norm > 0:
             raise ValueError("validation_images must be 2 or more, and max_gradient_norm above 0")
+        if min(self.average_steps, self.weight_decay, self.seed) < 0 or not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError("average_steps, weight_decay and seed must be 0 or more, and betas from 0 to below 1")
 
     @property
     def phases(self) -> dict[str, PhaseSettings]:

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .. import user_code
 from .settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -21,10 +22,15 @@ CAPTIONERS = {
 
 
 def captioner_class(name: str) -> "type[Captioner]":
+    """`name` is one of `CAPTIONERS`, or a user's own class as `module:Class`."""
+    if user_code.is_reference(name):
+        from .base import Captioner
+
+        return user_code.load(name, Captioner)
     module, _, attribute = CAPTIONERS[name].partition(".")
     return getattr(import_module(f".{module}", __name__), attribute)
 
 
 def create(name: str, settings: ModelSettings, words: int, widths: dict[str, int]) -> "Captioner":
-    """`widths` has the width of each input that the class says it reads."""
+    """`words` is the size of the vocabulary. `widths` has the width of each input that the class says it reads."""
     return captioner_class(name)(settings, words, widths)

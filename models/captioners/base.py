@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from .context import Context, Memory
-from .encoders import Inputs, Projection, VisualEncoder
+from .encoders import Inputs, VisualEncoder
 from .settings import ModelSettings
 
 
@@ -16,29 +17,45 @@ class States(NamedTuple):
 
 
 class Captioner(nn.Module, ABC):
+    """A model that is trained from scratch, on stored features and a run's word list."""
+
     uses_concepts: ClassVar[bool] = False
     uses_retrieval: ClassVar[bool] = False
     uses_tags: ClassVar[bool] = False
 
-    visual: VisualEncoder
-
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
+        """`words` is the size of the vocabulary, and `widths` has the width of each input that `reads` names."""
         super().__init__()
         self.classify = nn.Linear(settings.width, words)
 
     @classmethod
     def reads(cls, settings: ModelSettings) -> tuple[str, ...]:
-        return (*settings.sees, *["concepts"] * cls.uses_concepts, *["retrieved"] * cls.uses_retrieval)
+        """The names of the inputs that `encode` is given."""
+        names: list[str] = list(settings.sees)
+        if cls.uses_concepts:
+            names.append("concepts")
+        if cls.uses_retrieval:
+            names.append("retrieved")
+        return tuple(names)
+
+    @property
+    def device(self) -> torch.device:
+        return self.classify.weight.device
 
     def fit_inputs(self, inputs: Inputs) -> None:
-        for name, projection in self.visual.projections.items():
-            assert isinstance(projection, Projection)
-            projection.fit(inputs[name].states)
+        """Called once before training, with a sample of train, to learn how to standardise the features."""
+        for module in self.modules():
+            if isinstance(module, VisualEncoder):
+                module.fit(inputs)
 
     @abstractmethod
     def encode(self, inputs: Inputs) -> list[Memory]:
-        """Once for each image."""
+        """What the decoder will attend to. It runs once for each image."""
 
     @abstractmethod
     def decode(self, memories: list[Memory], context: Context) -> States:
-        """While decoding, finished images leave the batch: read `memories` only through `context.once`."""
+        """The state after each of the context's words.
+
+        During search, finished images leave the batch, so read `memories` only through an attention layer or
+        `context.once`.
+        """

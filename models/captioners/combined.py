@@ -18,13 +18,16 @@ class PosMeta(DualAttentionCaptioner):
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
         super().__init__(settings, words, widths)
         self.concepts = ConceptEncoder(widths["concepts"], settings)
-        self.crosses = nn.ModuleList(CrossAttention(settings) for _ in self.layers)
+        self.cross_attentions = nn.ModuleList(CrossAttention(settings) for _ in self.layers)
 
     def encode(self, inputs: Inputs) -> list[Memory]:
         return [self.visual(inputs), self.concepts(inputs)]
 
     def decode(self, memories: list[Memory], context: Context) -> States:
-        (visual, concepts), language, (x, tags) = memories, self.language(context), self.tag_predictor(context)
-        for cross, layer in zip(self.crosses, self.layers, strict=True):
-            x = layer(cross(x, concepts, context), language, visual, context)
+        visual, concepts = memories
+        language = self.language(context)
+        x, tags = self.tag_predictor(context)
+        for cross_attention, layer in zip(self.cross_attentions, self.layers, strict=True):
+            x = cross_attention(x, concepts, context)
+            x = layer(x, language, visual, context)
         return States(x, tags)

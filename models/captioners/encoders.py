@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from .context import Memory
-from .layers import AddNorm, Attention, Dropout, FeedForward
+from .attention import Attention
+from .context import Memory, true_places
+from .layers import AddNorm, Dropout, FeedForward
 from .settings import ModelSettings
 
-Inputs = dict[str, Memory]  # by name: regions, grid, embedding, concepts
+Inputs = dict[str, Memory]  # by name: regions, grid, patches, embedding, concepts, retrieved
 TOP_CONCEPTS = 5
+_GRIDS = ("grid", "patches")
 
 
 class Projection(nn.Module):
@@ -24,13 +26,15 @@ class Projection(nn.Module):
         self.register_buffer("scale", torch.ones(channels))
 
     def fit(self, features: Tensor) -> None:
-        spread, mean = torch.std_mean(features.float(), dim=0, correction=0)
+        deviation, mean = torch.std_mean(features.float(), dim=0, correction=0)
         self.mean.copy_(mean)
         # A channel that is nearly constant in the sample must not be magnified.
-        self.scale.copy_(1 / spread.clamp(min=max(0.5 * float(spread.mean()), 1e-3)))
+        floor = max(0.5 * float(deviation.mean()), 1e-3)
+        self.scale.copy_(1 / deviation.clamp(min=floor))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linear((features.to(self.mean.dtype) - self.mean).mul_(self.scale))
+        centred = features.to(self.mean.dtype) - self.mean
+        return self.linear(centred.mul_(self.scale))
 
 
 class Block(nn.Module):
@@ -38,10 +42,13 @@ class Block(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.attention, self.add_norm, self.feed_forward = Attention(settings), AddNorm(settings), FeedForward(settings)
+        self.attention = Attention(settings)
+        self.add_norm = AddNorm(settings)
+        self.feed_forward = FeedForward(settings)
 
     def forward(self, memory: Memory) -> Memory:
-        return memory._replace(states=self.feed_forward(self.add_norm(memory.states, self.attention.within(memory))))
+        x = self.add_norm(memory.states, self.attention.within(memory))
+        return memory._replace(states=self.feed_forward(x))
 
 
 def blocks(layers: int, settings: ModelSettings) -> nn.Sequential:
@@ -53,24 +60,24 @@ class VisualEncoder(nn.Module):
 
     def __init__(self, widths: dict[str, int], settings: ModelSettings, layers: int | None = None) -> None:
         super().__init__()
-        self.patch_dropout, self.dropout = settings.patch_dropout, Dropout(settings.dropout)
+        self.patch_dropout = settings.patch_dropout
+        self.dropout = Dropout(settings.dropout)
         self.projections = nn.ModuleDict({name: Projection(widths[name], settings.width) for name in settings.sees})
         self.blocks = blocks(settings.depth(settings.visual_layers) if layers is None else layers, settings)
+
+    def fit(self, inputs: Inputs) -> None:
+        for name, projection in self.projections.items():
+            assert isinstance(projection, Projection)
+            projection.fit(inputs[name].states)
 
     def forward(self, inputs: Inputs) -> Memory:
         parts = []
         for name, project in self.projections.items():
-            memory = self._thinned(inputs[name]) if name == "grid" and self.training else inputs[name]
+            memory = inputs[name]
+            if name in _GRIDS and self.training and self.patch_dropout and memory.present is None:
+                memory = _drop_patches(memory, self.patch_dropout)
             parts.append(memory._replace(states=self.dropout(project(memory.states))))
-        return self.blocks(parts[0] if len(parts) == 1 else _joined(parts))
-
-    def _thinned(self, grid: Memory) -> Memory:
-        if not self.patch_dropout:
-            return grid
-        patches = len(grid.states) // grid.images
-        kept = torch.rand(grid.images, patches).argsort(1)[:, : max(1, round(patches * (1 - self.patch_dropout)))]
-        rows = (kept + patches * torch.arange(grid.images)[:, None]).flatten().to(grid.states.device)
-        return grid._replace(states=grid.states.index_select(0, rows))
+        return self.blocks(parts[0] if len(parts) == 1 else _concatenate(parts))
 
 
 class ConceptEncoder(nn.Module):
@@ -96,11 +103,26 @@ class ConceptEncoder(nn.Module):
         return self.blocks(memory._replace(states=self.dropout(states)))
 
 
-def _joined(parts: list[Memory]) -> Memory:
+def _drop_patches(grid: Memory, rate: float) -> Memory:
+    """Keeps a random few of each image's patches."""
+    device = grid.states.device
+    patches = len(grid.states) // grid.images
+    count = max(1, round(patches * (1 - rate)))
+    kept = torch.rand(grid.images, patches, device=device).argsort(1)[:, :count]
+    first_rows = patches * torch.arange(grid.images, device=device)[:, None]
+    return grid._replace(states=grid.states.index_select(0, (first_rows + kept).flatten()))
+
+
+def _concatenate(parts: list[Memory]) -> Memory:
+    """For each image, its items of one part after its items of another."""
     groups = [part.grouped(part.states) for part in parts]
-    present = None
-    if any(part.present is not None for part in parts):
-        whole = [group.new_ones(group.shape[:2], dtype=torch.bool) for group in groups]
-        present = torch.cat([all_ if p.present is None else p.present for p, all_ in zip(parts, whole, strict=True)], 1)
-    joined = Memory(parts[0].states, parts[0].images, present)
-    return joined._replace(states=joined.packed(torch.cat(groups, dim=1)))
+    rows = torch.cat(groups, dim=1).flatten(0, 1)
+    if all(part.present is None for part in parts):
+        return Memory(rows, parts[0].images)
+    masks = [
+        group.new_ones(group.shape[:2], dtype=torch.bool) if part.present is None else part.present
+        for part, group in zip(parts, groups, strict=True)
+    ]
+    present = torch.cat(masks, dim=1)
+    items = sum(len(part.states) for part in parts)
+    return Memory(rows.index_select(0, true_places(present, items)), parts[0].images, present)

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .context import Context, Memory, attend, attention_weights, split_heads
-from .settings import ModelSettings
+from .attention import Attention
+from .context import Context, Memory
+from .settings import MAX_WORDS, ModelSettings
 
-MAX_POSITIONS = 258
+_POSITIONS = MAX_WORDS + 2
+_BYTE_VALUES = 256
 
 
 class Dropout(nn.Module):
@@ -16,25 +18,32 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.levels = round(rate * 256)
+        self.threshold = round(rate * _BYTE_VALUES)  # a value is dropped if its random byte is below this
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.levels:
+        if not self.training or not self.threshold:
             return x
         if x.device.type != "cpu":
-            return nn.functional.dropout(x, self.levels / 256)
-        noise = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-        kept = noise.view(torch.uint8)[: x.numel()].ge_(self.levels).view(x.shape)
-        return x * kept.to(x.dtype).mul_(256 / (256 - self.levels))
+            return nn.functional.dropout(x, self.threshold / _BYTE_VALUES)
+        draws = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
+        random_bytes = draws.view(torch.uint8)[: x.numel()].view(x.shape)
+        kept = random_bytes.ge_(self.threshold).to(x.dtype)
+        return x * kept.mul_(_BYTE_VALUES / (_BYTE_VALUES - self.threshold))
 
 
 class AddNorm(nn.Module):
+    """A residual connection, then layer normalisation."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(settings.width)
+        self.dropout = Dropout(settings.dropout)
+        self.norm = nn.LayerNorm(settings.width)
 
-    def forward(self, x: Tensor, change: Tensor) -> Tensor:
-        return self.norm(x + self.dropout(change))
+    def forward(self, residual: Tensor, update: Tensor) -> Tensor:
+        if residual.device.type == "cpu":
+            # Autocast leaves embeddings in float32, and every later sum would follow them and be converted back.
+            residual = residual.to(update.dtype)
+        return self.norm(residual + self.dropout(update))
 
 
 class FeedForward(nn.Module):
@@ -44,52 +53,12 @@ class FeedForward(nn.Module):
         super().__init__()
         self.up = nn.Linear(settings.width, settings.feed_forward)
         self.down = nn.Linear(settings.feed_forward, settings.width)
-        self.dropout, self.add_norm = Dropout(settings.dropout), AddNorm(settings)
+        self.dropout = Dropout(settings.dropout)
+        self.add_norm = AddNorm(settings)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.add_norm(x, self.down(self.dropout(self.up(x).relu_())))
-
-
-class Attention(nn.Module):
-    """Multi-head attention, from words or items to what they may see."""
-
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__()
-        self.heads, width = settings.heads, settings.width
-        self.query, self.pairs = nn.Linear(width, width), nn.Linear(width, 2 * width)
-        self.merge = nn.Linear(width, width)
-
-    def within(self, memory: Memory) -> Tensor:
-        """Each of an image's items sees all of them."""
-        queries = split_heads(memory.grouped(self.query(memory.states)), self.heads)
-        return self.merge(memory.packed(attend(queries, *self._memory(memory))))
-
-    def causal(self, x: Tensor, source: Tensor, context: Context) -> Tensor:
-        """Each word sees `source` at its own place and the earlier ones."""
-        history = context.history(self, *self._split(context.group(self.pairs(source))))
-        return self.merge(context.ungroup(attend(self._queries(x, context), *history)))
-
-    def cross(self, x: Tensor, memory: Memory, context: Context, trace: str | None = None) -> Tensor:
-        """Each word sees its image's items."""
-        if len(memory.states) == memory.images:
-            # Attention to a single item is that item's value, whatever the query.
-            (value,) = context.once(self, lambda: (self.merge(self.pairs(memory.states).chunk(2, dim=-1)[1]),))
-            return context.spread(value)
-        queries = self._queries(x, context)
-        keys, values, mask = context.once(self, lambda: self._memory(memory))
-        if trace and context.traces is not None:
-            context.traces[trace] = context.ungroup(attention_weights(queries, keys, mask).float().mean(1))
-        return self.merge(context.ungroup(attend(queries, keys, values, mask)))
-
-    def _queries(self, x: Tensor, context: Context) -> Tensor:
-        return split_heads(context.group(self.query(x)), self.heads)
-
-    def _memory(self, memory: Memory) -> tuple[Tensor, Tensor, Tensor | None]:
-        return *self._split(memory.grouped(self.pairs(memory.states))), memory.mask
-
-    def _split(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = pairs.chunk(2, dim=-1)
-        return split_heads(keys, self.heads), split_heads(values, self.heads)
+        hidden = self.dropout(self.up(x).relu_())
+        return self.add_norm(x, self.down(hidden))
 
 
 class MaskedSelfAttention(nn.Module):
@@ -97,7 +66,8 @@ class MaskedSelfAttention(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.attention, self.add_norm = Attention(settings), AddNorm(settings)
+        self.attention = Attention(settings)
+        self.add_norm = AddNorm(settings)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         return self.add_norm(x, self.attention.causal(x, x, context))
@@ -108,7 +78,8 @@ class CrossAttention(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.attention, self.add_norm = Attention(settings), AddNorm(settings)
+        self.attention = Attention(settings)
+        self.add_norm = AddNorm(settings)
 
     def forward(self, x: Tensor, memory: Memory, context: Context, trace: str | None = None) -> Tensor:
         return self.add_norm(x, self.attention.cross(x, memory, context, trace))
@@ -121,14 +92,18 @@ class WordEmbedding(nn.Module):
 
     def __init__(self, words: int, settings: ModelSettings) -> None:
         super().__init__()
-        self.words, self.dropout = nn.Embedding(words, settings.width), Dropout(settings.dropout)
+        self.words = nn.Embedding(words, settings.width)
+        self.dropout = Dropout(settings.dropout)
         self.scale = math.sqrt(settings.width)
         nn.init.normal_(self.words.weight, std=0.7 / self.scale)
-        angles = torch.arange(MAX_POSITIONS)[:, None] * 1e-4 ** (torch.arange(0, settings.width, 2) / settings.width)
-        self.register_buffer("positions", torch.stack([angles.sin(), angles.cos()], -1).flatten(1), persistent=False)
+        frequencies = 1e-4 ** (torch.arange(0, settings.width, 2) / settings.width)
+        angles = torch.arange(_POSITIONS)[:, None] * frequencies
+        sinusoids = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+        self.register_buffer("positions", sinusoids, persistent=False)
 
     def forward(self, context: Context) -> Tensor:
-        return self.dropout(self.positions[context.positions].add(self.words(context.words), alpha=self.scale))
+        positions = self.positions[context.positions]
+        return self.dropout(positions.add(self.words(context.words), alpha=self.scale))
 
 
 class WordEncoder(nn.Module):

@@ -11,22 +11,25 @@ class _WeightedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float) -> Tensor:
-        chosen = logits.gather(1, targets[:, None])[:, 0].float()
-        average = logits.mean(-1).float() if smoothing else 0
+        target_logit = logits.gather(1, targets[:, None])[:, 0].float()
+        mean_logit = logits.mean(-1).float() if smoothing else 0
         probabilities = logits.softmax(-1)
         # From the likeliest word, whose probability is never too small for bfloat16's log.
-        normaliser = logits.amax(-1).float() - probabilities.amax(-1).float().log()
+        log_sum_exp = logits.amax(-1).float() - probabilities.amax(-1).float().log()
         ctx.save_for_backward(probabilities, targets, weights)
         ctx.smoothing = smoothing
-        return ((normaliser - (1 - smoothing) * chosen - smoothing * average) * weights).sum()
+        losses = log_sum_exp - (1 - smoothing) * target_logit - smoothing * mean_logit
+        return (losses * weights).sum()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        """The gradient of a word's loss is its probabilities minus its smoothed target."""
         probabilities, targets, weights = ctx.saved_tensors
-        change = probabilities - ctx.smoothing / probabilities.shape[1]
-        at_target = change.gather(1, targets[:, None]).float() - (1 - ctx.smoothing)
-        change.scatter_(1, targets[:, None], at_target.to(change.dtype))
-        return change.mul_((gradients[0] * weights).to(change.dtype)[:, None]), None, None, None
+        gradient = probabilities - ctx.smoothing / probabilities.shape[1]
+        at_target = gradient.gather(1, targets[:, None]).float() - (1 - ctx.smoothing)
+        gradient.scatter_(1, targets[:, None], at_target.to(gradient.dtype))
+        scale = (gradients[0] * weights).to(gradient.dtype)
+        return gradient.mul_(scale[:, None]), None, None, None
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0) -> Tensor:

@@ -21,10 +21,14 @@ class ConceptLstm(Captioner):
         self.embed = nn.Embedding(words, width)
         self.lstm = nn.LSTMCell(width, width)
         self.merge = nn.Sequential(
-            nn.Linear(3 * width, settings.feed_forward), nn.ReLU(), Dropout(settings.dropout),
-            nn.Linear(settings.feed_forward, width), nn.LayerNorm(width),
-        )  # fmt: skip
-        self.norm, self.dropout = nn.LayerNorm(width), Dropout(settings.dropout)
+            nn.Linear(3 * width, settings.feed_forward),
+            nn.ReLU(),
+            Dropout(settings.dropout),
+            nn.Linear(settings.feed_forward, width),
+            nn.LayerNorm(width),
+        )
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(settings.dropout)
 
     def encode(self, inputs: Inputs) -> list[Memory]:
         concepts = inputs["concepts"]
@@ -35,9 +39,11 @@ class ConceptLstm(Captioner):
     def decode(self, memories: list[Memory], context: Context) -> States:
         start, visual = memories
         hidden, cell, image = context.once(self, lambda: (*start.states.chunk(2, dim=-1), _mean(visual)))
-        states = self.norm(context.recur(self.lstm, self.dropout(self.embed(context.words)), (hidden, cell)))
-        beside = context.spread(image)
-        return States(self.dropout(self.merge(torch.cat([states, beside, states * beside], dim=-1))))
+        words = self.dropout(self.embed(context.words))
+        language = self.norm(context.recur(self.lstm, words, (hidden, cell)))
+        vision = context.spread(image)
+        merged = self.merge(torch.cat([language, vision, language * vision], dim=-1))
+        return States(self.dropout(merged))
 
 
 def _mean(memory: Memory) -> Tensor:

@@ -16,14 +16,15 @@ class MetaLayer(nn.Module):
 
     def __init__(self, encoders: int, settings: ModelSettings) -> None:
         super().__init__()
-        self.own = MaskedSelfAttention(settings)
-        self.crosses = nn.ModuleList(CrossAttention(settings) for _ in range(encoders))
+        self.self_attention = MaskedSelfAttention(settings)
+        self.cross_attentions = nn.ModuleList(CrossAttention(settings) for _ in range(encoders))
         self.feed_forward = FeedForward(settings)
 
     def forward(self, x: Tensor, memories: list[Memory], context: Context) -> Tensor:
-        x = self.own(x, context)
-        for cross, memory in zip(self.crosses, memories, strict=True):
-            x = cross(x, memory, context, "attention" if memory is memories[-1] else None)
+        x = self.self_attention(x, context)
+        for cross_attention, memory in zip(self.cross_attentions, memories, strict=True):
+            is_visual = memory is memories[-1]
+            x = cross_attention(x, memory, context, trace="attention" if is_visual else None)
         return self.feed_forward(x)
 
 
@@ -51,7 +52,8 @@ class Transformer(Captioner):
 class ConceptMeta(Transformer):
     """CM-META."""
 
-    uses_concepts, encoders = True, 2
+    uses_concepts = True
+    encoders = 2
 
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
         super().__init__(settings, words, widths)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from ..text import TAGS
+from .attention import Attention
 from .base import Captioner, States
 from .context import Context, Memory
 from .encoders import Inputs, VisualEncoder
-from .layers import AddNorm, Attention, CrossAttention, FeedForward, MaskedSelfAttention, WordEncoder
+from .layers import AddNorm, CrossAttention, FeedForward, MaskedSelfAttention, WordEncoder
 from .settings import ModelSettings
 
 
@@ -32,17 +33,21 @@ class SingleAttentionLayer(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.own, self.visual = MaskedSelfAttention(settings), CrossAttention(settings)
-        self.guided, self.add_norm = Attention(settings), AddNorm(settings)
+        self.self_attention = MaskedSelfAttention(settings)
+        self.visual = CrossAttention(settings)
+        self.guided = Attention(settings)
+        self.add_norm = AddNorm(settings)
         self.feed_forward = FeedForward(settings)
         # Equation 8 adds back the tag states alone, so this attention is the image's only way through the layer.
         # From small random weights it takes epochs to open, so it starts by passing its values on unchanged.
-        nn.init.eye_(self.guided.pairs.weight[settings.width :])
-        nn.init.eye_(self.guided.merge.weight)
+        nn.init.eye_(self.guided.key_value.weight[settings.width :])
+        nn.init.eye_(self.guided.output.weight)
 
     def forward(self, x: Tensor, syntax: Tensor, visual: Memory, context: Context) -> Tensor:
-        fused = self.visual(self.own(x, context), visual, context, "attention")
-        return self.feed_forward(self.add_norm(syntax, self.guided.causal(syntax, fused, context)))
+        x = self.self_attention(x, context)
+        fused = self.visual(x, visual, context, trace="attention")
+        guided = self.guided.causal(syntax, fused, context)
+        return self.feed_forward(self.add_norm(syntax, guided))
 
 
 class GatedController(nn.Module):
@@ -63,18 +68,18 @@ class DualAttentionLayer(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.own = MaskedSelfAttention(settings)
-        self.visual, self.language = Attention(settings), Attention(settings)
-        self.controller, self.add_norm = GatedController(settings.width), AddNorm(settings)
+        self.self_attention = MaskedSelfAttention(settings)
+        self.visual = Attention(settings)
+        self.language = Attention(settings)
+        self.controller = GatedController(settings.width)
+        self.add_norm = AddNorm(settings)
         self.feed_forward = FeedForward(settings)
 
     def forward(self, x: Tensor, language: Tensor, visual: Memory, context: Context) -> Tensor:
-        x = self.own(x, context)
-        seen, said = (
-            self.visual.cross(x, visual, context, "attention"),
-            self.language.causal(x, language, context),
-        )
-        mixed, weight = self.controller(seen, x, said)
+        x = self.self_attention(x, context)
+        visual_context = self.visual.cross(x, visual, context, trace="attention")
+        language_context = self.language.causal(x, language, context)
+        mixed, weight = self.controller(visual_context, x, language_context)
         if context.traces is not None:
             context.traces["gate"] = weight[:, 0]
         return self.feed_forward(self.add_norm(x, mixed))
@@ -95,7 +100,8 @@ class PosCaptioner(Captioner):
         return [self.visual(inputs)]
 
     def decode(self, memories: list[Memory], context: Context) -> States:
-        language, (syntax, tags) = self.language(context), self.tag_predictor(context)
+        language = self.language(context)
+        syntax, tags = self.tag_predictor(context)
         # Single attention starts from the words and consults the tags; dual attention does the opposite.
         x, other = (language, syntax) if self.layer is SingleAttentionLayer else (syntax, language)
         for layer in self.layers:

@@ -1,7 +1,12 @@
+"""The shape of a captioner, and how it decodes."""
+
 from dataclasses import dataclass
 from typing import Literal
 
-Sight = Literal["regions", "grid", "embedding"]
+Sight = Literal["regions", "grid", "patches", "embedding"]
+# The kind of table that holds each.
+TABLE_OF: dict[str, str] = {"regions": "regions", "grid": "clip", "patches": "patches", "embedding": "clip"}
+MAX_WORDS = 256  # in a caption
 
 
 @dataclass(frozen=True)
@@ -15,12 +20,12 @@ class ModelSettings:
     tag_layers: int = 3  # PoS models: of the tag predictor
     feed_forward: int = 2048
     dropout: float = 0.1
-    patch_dropout: float = 0.0  # the share of the grid hidden at each training step
+    patch_dropout: float = 0.0  # the share of the grid, or of the patches, hidden at each training step
     concepts: Literal["vector", "tokens"] = "vector"  # the paper's one vector, or a token for each top concept
 
     def __post_init__(self) -> None:
         if not self.sees or len(set(self.sees)) < len(self.sees):
-            raise ValueError("sees must name one or more of regions, grid and embedding, each once")
+            raise ValueError("sees must name one or more of regions, grid, patches and embedding, each once")
         if min(self.width, self.heads, self.layers, self.feed_forward) < 1 or self.width % (2 * self.heads):
             raise ValueError("sizes must be 1 or more, and width a multiple of twice the heads")
         if not (0 <= self.dropout < 0.99 and 0 <= self.patch_dropout < 1):
@@ -40,7 +45,7 @@ class DecodeSettings:
     seed: int = 0  # for sampling
 
     def __post_init__(self) -> None:
-        if not (1 <= self.beam <= 256 and 1 <= self.max_words <= 256 and self.temperature >= 0):
+        if not (1 <= self.beam <= 256 and 1 <= self.max_words <= MAX_WORDS and self.temperature >= 0):
             raise ValueError("beam and max_words must be from 1 to 256, and temperature 0 or more")
         if not 0 <= self.rerank <= 256:
             raise ValueError("rerank must be from 0, which is off, to 256")

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 
@@ -13,9 +12,6 @@ from capmill.storage.errors import DataError
 from capmill.storage.store import Store
 from capmill.training import objectives
 from capmill.training.checkpoints import load_checkpoint
-from capmill.training.optimizer import Optimizer, learning_rate
-from capmill.training.processes import Processes
-from capmill.training.settings import PhaseSettings
 
 BOTH_PHASES = {"xe.epochs": 3, "scst.epochs": 2, "scst.batch": 12, "average_steps": 4, "checkpoint_minutes": 0}
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
@@ -35,7 +31,7 @@ during = count()
 TRAIN = """
 import json, os, sys
 from capmill.storage.store import Store
-from capmill.tasks import train
+from capmill.tasks.runs import train
 from capmill.training import loop, objectives
 
 store, name, changes, fatal = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
@@ -153,56 +149,8 @@ def test_self_critical_training_raises_the_reward(store, train, rows, baseline):
     assert rewards[-1] > 1.5 * rewards[0]
 
 
-def test_advantages():
-    rewards = np.array([[1.0, 2.0, 6.0]])
-    assert objectives.advantage(rewards, greedy=True).tolist() == [[1, 5]]
-    assert objectives.advantage(rewards, greedy=False).tolist() == [[-3, -1.5, 4.5]]
-
-
-def test_schedules():
-    def rates(schedule):
-        return [learning_rate(PhaseSettings(rate=1, warmup=4, schedule=schedule), step, 26) for step in (0, 3, 15)]
-
-    assert rates("constant") == [0.25, 1, 1]
-    assert rates("inverse-root") == [0.25, 1, 0.5]
-    assert rates("cosine") == pytest.approx([0.25, 1, 0.5])
-
-
-def test_the_optimizer_equals_pytorchs_adamw_with_clipping():
-    from capmill.models.device import Hardware
-    from capmill.training.presets import small
-
-    settings, (ours, stock) = small("cm-meta", 10, False), (torch.nn.Linear(5, 3) for _ in range(2))
-    stock.load_state_dict(ours.state_dict())
-    optimizer = Optimizer(ours, settings, Hardware.choose("cpu", "float32"), Processes())
-    groups = [{"params": [stock.weight]}, {"params": [stock.bias], "weight_decay": 0}]
-    adamw = torch.optim.AdamW(groups, 0.01, settings.betas, weight_decay=settings.weight_decay)
-    for step, scale in enumerate([10, 0.01, 3, 0.1]):
-        x = torch.randn(4, 5, generator=torch.Generator().manual_seed(step))
-        adamw.zero_grad()
-        for model in (ours, stock):
-            (scale * model(x).square().mean()).backward()
-        torch.nn.utils.clip_grad_norm_(stock.parameters(), settings.max_gradient_norm)
-        adamw.step()
-        assert optimizer.step(0.01, step)
-    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_run_resumes_on_the_other_device(store, train, tiny, devices):
     assert in_a_process(store, "run", tiny | BOTH_PHASES | {"compute.device": devices[0]}, ["xe", 11]).returncode
     assert train(store, "pos-dat", "run", BOTH_PHASES | {"compute.device": devices[1]}).state == "finished"
-
-
-def test_the_self_critical_gradient_leaves_alone_what_cannot_be_sampled():
-    from tests.models.test_captioners import END, START, UNKNOWN, batch, make
-
-    from capmill.training.data import Targets
-    from capmill.training.settings import SelfCriticalSettings
-
-    model, images = make("transformer", words=8), np.arange(3)
-    targets = Targets(np.array([3, 4, END, 5, 6, END, 7, END]), None, np.array([0, 3, 6, 8]), np.arange(4))
-    objective = objectives.self_critical_objective(targets, SelfCriticalSettings(), 4)
-    objective(model, objectives.Batch(batch(images.tolist(), 8), images, images))[0].backward()
-    assert model.classify.bias.grad[3:].all() and not model.classify.bias.grad[[START, UNKNOWN]].any()

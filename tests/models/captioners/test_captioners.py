@@ -10,11 +10,14 @@ from torch.nn import functional
 
 from capmill.metrics import Cider
 from capmill.models.captioners import CAPTIONERS, create
-from capmill.models.captioners.context import Decoding, Memory, Teaching
-from capmill.models.captioners.layers import Attention, Dropout
+from capmill.models.captioners.attention import Attention
+from capmill.models.captioners.context import Memory
+from capmill.models.captioners.decoding import Decoding
+from capmill.models.captioners.layers import Dropout
 from capmill.models.captioners.losses import cross_entropy
-from capmill.models.captioners.search import _top, beam_search, sample
+from capmill.models.captioners.search import CaptionerStepper, _top, beam_search, sample
 from capmill.models.captioners.settings import DecodeSettings, ModelSettings
+from capmill.models.captioners.teacher_forcing import TeacherForcing
 from capmill.models.captioners.vocabulary import END, START, UNKNOWN
 
 WIDTHS = {"regions": 12, "grid": 10, "embedding": 8, "concepts": 6, "retrieved": 2}
@@ -50,14 +53,19 @@ def batch(seeds, words=WORDS):
 
 def teach(model, inputs, captions, owners):
     """Word logits, with the tag logits after them where there are any."""
-    context = Teaching(captions, owners, CPU)
+    context = TeacherForcing(captions, owners, CPU)
     states = model.decode(model.encode(inputs), context)
     tags = [] if states.tags is None else [states.tags]
     return torch.cat([model.classify(states.words), *tags], dim=1)[: context.count]
 
 
 def search(models, inputs, **settings):
-    return beam_search([(model, model.encode(inputs)) for model in models], DecodeSettings(**settings))
+    settings, members = DecodeSettings(**settings), [(model, model.encode(inputs)) for model in models]
+    return beam_search(CaptionerStepper(members, settings.beam, settings.max_words), settings)
+
+
+def draw(model, inputs, count, max_words, **options):
+    return sample(CaptionerStepper([(model, model.encode(inputs))], count, max_words), max_words, **options)
 
 
 @pytest.fixture(params=CAPTIONERS)
@@ -157,7 +165,7 @@ def test_no_caption_is_empty_or_holds_a_special_word(name):
     with torch.no_grad():
         model.classify.bias[[START, UNKNOWN, END]] = torch.tensor([30.0, 30.0, 20.0])
     inputs = batch(range(3))
-    drawn = [caption for image in sample([(model, model.encode(inputs))], 4, 5) for caption in image]
+    drawn = [caption for image in draw(model, inputs, 4, 5) for caption in image]
     for caption in drawn + [found.words for image in search([model], inputs) for found in image]:
         assert caption[0] != END and caption[-1] == END and not {START, UNKNOWN} & set(caption)
 
@@ -166,7 +174,7 @@ def test_a_beam_of_one_is_greedy(name):
     model, inputs = make(name), batch(range(8))
     with torch.no_grad():
         model.classify.bias[END] += 0.7
-    drawn = sample([(model, model.encode(inputs))], 3, 9, greedy_first=True)
+    drawn = draw(model, inputs, 3, 9, greedy_first=True)
     assert [best.words for best, *_ in search([model], inputs, beam=1, max_words=9)] == [image[0] for image in drawn]
 
 
@@ -189,7 +197,7 @@ def test_samples_follow_the_models_distribution():
     model, inputs = make("transformer", words=7), batch([1], 7)
     model.classify.weight *= 3
     torch.manual_seed(0)
-    (drawn,) = sample([(model, model.encode(inputs))], 2000, 1, temperature=2.0)
+    (drawn,) = draw(model, inputs, 2000, 1, temperature=2.0)
     expected = (teach(model, inputs, [[END]], [0])[0, 3:] / 2).softmax(-1)
     assert np.bincount([caption[0] for caption in drawn])[3:] / 2000 == pytest.approx(expected.numpy(), abs=0.03)
 
@@ -228,15 +236,15 @@ def test_the_loss_and_its_gradient_equal_pytorchs(smoothing):
 def test_attention_equals_pytorchs(training):
     torch.manual_seed(0)
     ours, stock = Attention(ModelSettings(width=32, heads=4)), torch.nn.MultiheadAttention(32, 4, batch_first=True)
-    stock.in_proj_weight.data = torch.cat([ours.query.weight, ours.pairs.weight])
-    stock.in_proj_bias.data, stock.out_proj = torch.cat([ours.query.bias, ours.pairs.bias]), ours.merge
-    context, items = Teaching([[3] * 5], [0], CPU), torch.randn(4, 32)
+    stock.in_proj_weight.data = torch.cat([ours.query.weight, ours.key_value.weight])
+    stock.in_proj_bias.data, stock.out_proj = torch.cat([ours.query.bias, ours.key_value.bias]), ours.output
+    context, items = TeacherForcing([[3] * 5], [0], CPU), torch.randn(4, 32)
     x = torch.randn(len(context.words), 32)
     with torch.set_grad_enabled(training):
         expected = stock(x[:5], x[:5], x[:5], attn_mask=torch.ones(5, 5, dtype=torch.bool).triu(1))[0]
         torch.testing.assert_close(ours.causal(x, x, context)[:5], expected)
         for memory in (items, items[:1]):
-            found = ours.cross(x, Memory(memory, 1), Teaching([[3] * 5], [0], CPU))
+            found = ours.cross(x, Memory(memory, 1), TeacherForcing([[3] * 5], [0], CPU))
             torch.testing.assert_close(found[:5], stock(x[:5], memory, memory)[0])
 
 
