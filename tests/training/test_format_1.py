@@ -11,8 +11,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from capmill.models.captioners import create
+from capmill.models.captioners.settings import ModelSettings
 from capmill.storage.store import Store
-from capmill.tasks.runs.stored import StoredRun
 from capmill.tasks.runs.train import TrainRequest, train
 from capmill.training.checkpoints import load_checkpoint, load_weights
 
@@ -32,7 +33,8 @@ def test_an_interrupted_run_ends_as_it_would_have(tmp_path):
     losses = [row["value"] for row in run.table("curves").to_pylist() if row["name"] == "loss"]
     assert losses == pytest.approx(LOSSES, abs=1e-5)
 
-    expected = StoredRun(run).new_model()
+    record = run.record()
+    expected = create("cm-meta", ModelSettings(**record.settings["model"]), len(run.words()), record.widths)
     load_weights(expected, load_file(HERE / "format_1/finished.safetensors"))
     found, _ = load_checkpoint(run, "xe.safetensors")
     for name, weight in expected.state_dict().items():

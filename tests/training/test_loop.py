@@ -36,10 +36,10 @@ from capmill.training import loop, objectives
 
 store, name, changes, fatal = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
 
-def batch(inputs, images, whole):
+def batch(inputs, images, whole, seed):
     with open(f"{store}/../seen-{name}", "a") as seen:
         print(*images, file=seen)
-    return objectives.Batch(inputs, images, whole)
+    return objectives.Batch(inputs, images, whole, seed)
 
 def report(*step):
     if list(step[:2]) == fatal:
