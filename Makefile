@@ -2,7 +2,7 @@ PYTHON ?= python3
 CONDA_TOOL ?= $(shell command -v micromamba || command -v mamba || echo conda)
 BIN := .venv/bin
 
-.PHONY: install install-paper demo serve test test-paper lint bench lock
+.PHONY: install install-paper demo serve test test-paper lint bench gpu-check lock
 
 install: .venv/installed
 
@@ -45,6 +45,9 @@ bench: install
 	$(BIN)/python -m benchmarks.captioners
 	$(BIN)/python -m benchmarks.tag_accuracy
 	$(BIN)/python -m benchmarks.scoring speed command
+
+gpu-check: install
+	$(BIN)/python -m capmill.tasks.gpu_check
 
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --prerelease disallow \

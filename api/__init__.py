@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..metrics import Idf, MetricError, compare, score
+    from ..models.captioners.base import Captioner as CaptionModel
+    from ..models.captioners.base import States
+    from ..models.captioners.encoders import VisualEncoder
+    from ..models.captioners.layers import CrossAttention, FeedForward, MaskedSelfAttention, WordEmbedding
     from ..models.errors import ModelError
     from ..models.extractors.own import Extractor
     from ..models.extractors.regions import Regions
@@ -19,17 +23,24 @@ if TYPE_CHECKING:
 __all__ = [
     "Caption",
     "CaptionDataset",
+    "CaptionModel",
     "Captioner",
+    "CrossAttention",
     "DataError",
     "Extractor",
+    "FeedForward",
     "Idf",
+    "MaskedSelfAttention",
     "MetricError",
     "ModelError",
     "Regions",
     "Stage",
+    "States",
     "StoreReader",
     "Tagger",
     "UnreadableError",
+    "VisualEncoder",
+    "WordEmbedding",
     "collate",
     "compare",
     "open_store",
@@ -38,21 +49,26 @@ __all__ = [
 
 _HOMES = {
     "..metrics": ("Idf", "MetricError", "compare", "score"),
+    "..models.captioners.base": ("CaptionModel", "States"),
+    "..models.captioners.encoders": ("VisualEncoder",),
+    "..models.captioners.layers": ("CrossAttention", "FeedForward", "MaskedSelfAttention", "WordEmbedding"),
     "..models.errors": ("ModelError",),
-    "..storage.errors": ("DataError",),
-    "..tasks.runs.caption": ("Caption", "Captioner"),
     "..models.extractors.own": ("Extractor",),
     "..models.extractors.regions": ("Regions",),
     "..models.taggers": ("Tagger",),
+    "..storage.errors": ("DataError",),
     "..storage.images": ("UnreadableError",),
+    "..tasks.runs.caption": ("Caption", "Captioner"),
     "..tasks.stages.own": ("Stage",),
     ".dataset": ("CaptionDataset", "collate"),
     ".store": ("StoreReader", "open_store"),
 }
+# Here `Captioner` is what captions pictures with a run, so the networks' base class takes another name.
+_NAMES_AT_HOME = {"CaptionModel": "Captioner"}
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(home, __name__), name)
+            return getattr(import_module(home, __name__), _NAMES_AT_HOME.get(name, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

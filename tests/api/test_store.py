@@ -18,7 +18,7 @@ FEATURES = ["embedding", "concepts", "grid", "regions", "boxes", "tags"]
 
 
 def test_every_name_loads_and_queries_need_no_torch(built):
-    assert all(getattr(api, name).__name__ == name for name in api.__all__)
+    assert all(getattr(api, name).__name__ == name.replace("CaptionModel", "Captioner") for name in api.__all__)
     code = f"""import sys; from capmill.api import open_store
 open_store({str(built)!r}).pandas('FROM images'); sys.exit('torch' in sys.modules or 'prefect' in sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)
