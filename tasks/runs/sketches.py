@@ -1,9 +1,11 @@
 """A picture's sketch: 32 numbers that survive saving it again or resizing it, and cannot be turned back into it."""
 
 import hashlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +21,13 @@ from .stored import Split
 WIDTH = 32
 _SIDE = 16
 _CACHE = "cache/sketches.parquet"
-# A copy is this near to its original, as a share of the picture's own contrast,
+# A copy is within this share of the picture's contrast from its original. Different photographs were beyond 0.25.
 _NEAR = 0.12
-# and this much nearer to it than to the rival, so that pictures which all look alike are not taken for copies.
+# Drawings on one background can be nearer than that. So with no other evidence, a copy must be this near,
+_ALMOST_EQUAL = 0.04
+# and this much nearer than the fifth nearest, which pictures that all look alike are not.
 _CLEARLY, _RIVAL = 0.3, 4
-_BLOCK = 256
+_BLOCK = 64
 _THREADS = 4
 
 
@@ -66,15 +70,25 @@ def _of_file(folder: Folder, image: dict[str, str]) -> list[float] | None:
     return None
 
 
-def has_copy(sketches: np.ndarray, originals: np.ndarray) -> np.ndarray:
-    """For each sketch, whether its picture is a copy of one of the originals."""
-    found = np.zeros(len(sketches), bool)
-    originals = np.unique(originals, axis=0).astype(np.float64)
-    for start in range(0, len(sketches) if len(originals) else 0, _BLOCK):
+class Match(NamedTuple):
+    place: int  # among the sketches
+    original: int
+    is_sure: bool  # with no other evidence
+
+
+def matches(sketches: np.ndarray, originals: np.ndarray) -> Iterator[Match]:
+    """Each sketch and original that are near enough to be one picture."""
+    if not len(originals):
+        return
+    originals = originals.astype(np.float64)
+    distinct = np.unique(originals, axis=0, return_index=True)[1]
+    for start in range(0, len(sketches), _BLOCK):
         block = sketches[start : start + _BLOCK].astype(np.float64)
-        contrast = np.square(block).sum(1)
-        distances = contrast[:, None] - 2 * block @ originals.T + np.square(originals).sum(1)  # all are squared
-        nearest = distances.min(1)
-        rival = np.partition(distances, _RIVAL, axis=1)[:, _RIVAL] if len(originals) > _RIVAL else np.inf
-        found[start : start + _BLOCK] = (nearest < _NEAR**2 * contrast) & (nearest < _CLEARLY**2 * rival)
-    return found
+        squares = np.square(block).sum(1, keepdims=True)
+        distances = np.sqrt(np.maximum(squares - 2 * block @ originals.T + np.square(originals).sum(1), 0))
+        contrast = np.sqrt(squares)
+        sure = distances < _ALMOST_EQUAL * contrast
+        if len(distinct) > _RIVAL:
+            sure &= distances < _CLEARLY * np.partition(distances[:, distinct], _RIVAL, axis=1)[:, [_RIVAL]]
+        for row, original in np.argwhere(distances < _NEAR * contrast).tolist():
+            yield Match(start + row, original, bool(sure[row, original]))

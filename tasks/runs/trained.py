@@ -12,7 +12,7 @@ from ...storage.examples import Examples
 from ...storage.keys import key_of
 from ...storage.schemas import SCHEMAS
 from ...storage.shards import to_table, vectors
-from .sketches import has_copy, sketches_of
+from .sketches import matches, sketches_of
 from .stored import Split, StoredRun
 
 
@@ -60,32 +60,39 @@ def same_files(trained: pa.Table, split: Split) -> np.ndarray:
 def recognise(trained: pa.Table, split: Split) -> Recognised:
     """Finds the trained pictures even if they were saved again, resized or renamed.
 
-    Sketches decide. Where a picture file could not be read, it takes the same name and the same captions.
+    Where a picture's file could not be read, it has no sketch, and it takes the same name and the same captions.
     """
     marks = marks_of(split)
     found = same_files(trained, split)
-    sketched = marks["sketch"].is_valid().to_numpy(zero_copy_only=False)
-    found[sketched] |= has_copy(vectors(marks["sketch"].drop_null()), vectors(trained["sketch"].drop_null()))
+    ours, theirs = _labels(marks), _labels(trained)
+    places, originals = (np.flatnonzero(each["sketch"].is_valid().to_numpy()) for each in (marks, trained))
+    for match in matches(vectors(marks["sketch"].drop_null()), vectors(trained["sketch"].drop_null())):
+        place = places[match.place]
+        found[place] |= match.is_sure or ours[place].agrees_with(theirs[originals[match.original]])
 
-    every_name = _names(trained)
-    unsketched_names = _names(trained.filter(pc.field("sketch").is_null()))
+    every_label = set(theirs)
+    unsketched_labels = {theirs[place] for place in np.setdiff1d(np.arange(len(theirs)), originals)}
     doubtful = np.zeros(len(marks), bool)
-    for place, (image_id, captions) in enumerate(_pairs(marks)):
-        known = unsketched_names if sketched[place] else every_name
-        found[place] |= (_stem(image_id), captions) in known
-        doubtful[place] = (_stem(image_id), None) in known
+    for place, has_sketch in enumerate(marks["sketch"].is_valid().to_pylist()):
+        known, label = unsketched_labels if has_sketch else every_label, ours[place]
+        found[place] |= label.captions is not None and label in known
+        doubtful[place] = label._replace(captions=None) in known
     return Recognised(found, doubtful & ~found)
 
 
-def _names(marks: pa.Table) -> set[tuple[str, str | None]]:
-    """Each picture's name with the mark of its captions, or with none if those are unknown or say nothing of it."""
-    distinct = set(zip(marks["key"].to_pylist(), marks["captions"].to_pylist(), strict=True))
-    sharing = Counter(captions for _, captions in distinct)
-    return {(_stem(image_id), captions if sharing[captions] == 1 else None) for image_id, captions in _pairs(marks)}
+class _Label(NamedTuple):
+    name: str
+    captions: str | None  # their mark, unless it is unknown, or other pictures have it too
+
+    def agrees_with(self, other: "_Label") -> bool:
+        return self.name == other.name or (self.captions is not None and self.captions == other.captions)
 
 
-def _pairs(marks: pa.Table) -> list[tuple[str, str | None]]:
-    return list(zip(marks["image_id"].to_pylist(), marks["captions"].to_pylist(), strict=True))
+def _labels(marks: pa.Table) -> list[_Label]:
+    captions = marks["captions"].to_pylist()
+    sharing = Counter(mark for _, mark in set(zip(marks["key"].to_pylist(), captions, strict=True)))
+    pairs = zip(marks["image_id"].to_pylist(), captions, strict=True)
+    return [_Label(_stem(image_id), mark if sharing[mark] == 1 else None) for image_id, mark in pairs]
 
 
 def _stem(image_id: str) -> str:

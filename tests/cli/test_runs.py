@@ -33,6 +33,12 @@ def test_train_evaluate_caption_export_and_compare(server, trained, scenes, capm
     assert alone["scores"][0]["value"] == pytest.approx(scores["CIDEr"])
 
 
+def test_results_never_overwrite_a_users_file(trained, capmill, tmp_path):
+    (mine := tmp_path / "captions.csv").write_text("image,caption")
+    failed = capmill("evaluate", "latest", "--store", trained, "--results", mine, fails=True)
+    assert "not overwritten" in failed.stderr and mine.read_text() == "image,caption"
+
+
 def test_a_sweep_skips_finished_runs(server, store, capmill, tiny):
     command = ["sweep", "--store", store, "--vary", "model=pos-dat", *sets(tiny | {"xe.epochs": 1})]
     first = capmill(*command, "--vary", "xe.tag_weight=1,0.5", "--format", "csv")

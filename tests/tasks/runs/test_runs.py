@@ -180,6 +180,7 @@ def test_reranking_prefers_what_clip_prefers_and_caption_agrees(copy, scenes):
         evaluate(EvaluateRequest("meta", Store.at(copy), changes=wide | {"decode.rerank": width})) for width in (0, 8)
     )
     assert reranked.scores["CLIPScore"] > plain.scores["CLIPScore"] and "flatters" in reranked.caveats[-1]
+    assert reranked.scores["CLIPScore_before_rerank"] == pytest.approx(plain.scores["CLIPScore"], abs=1e-3)
     captioner = Captioner("meta", copy, settings=wide | {"decode.rerank": 8})
     assert [
         captioner(scenes / f"images/scene_{int(n):04}.jpg")[0].caption for n in reranked.image_ids
