@@ -95,17 +95,10 @@ def input_loader(
     concept_matrix: "np.ndarray | None" = None,
     index: "CaptionIndex | None" = None,
 ) -> "InputLoader":
-    from ...training.inputs import InputLoader
+    from ...training.inputs import MATRIX_COLUMNS, InputLoader
 
     if isinstance(features, StoredFeatures):
         return InputLoader(features.store, features.tables, reads, features.images, concept_matrix, index)
-    import tempfile
-
-    from ...storage.shards import to_table
-    from ...storage.store import Store
-
-    store = Store.at((scratch := tempfile.TemporaryDirectory()).name)
-    tables = {kind: store.write_table(kind, rows) for kind, rows in features.tables.items()}
-    loader = InputLoader(store, tables, reads, to_table("images", {"key": features.keys}), concept_matrix, index)
-    vars(loader)["scratch"] = scratch
-    return loader
+    matrices = {name: features.matrices(*MATRIX_COLUMNS[name]) for name in MATRIX_COLUMNS if name in reads}
+    embeddings = features.vectors("clip", "embedding") if "clip" in features.tables else None
+    return InputLoader.from_arrays(features.keys, matrices, embeddings, concept_matrix, index)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...models import captioners, user_code
-from ...models.captioners.settings import DecodeSettings
+from ...models.captioners.settings import TABLE_OF, DecodeSettings
 from ...models.captioners.vocabulary import SPECIAL, word_list
 from ...storage.errors import DataError
 from ...storage.examples import Examples, table_of
@@ -45,7 +45,8 @@ class WordModels(Family):
         return captioners.captioner_class(self.model)
 
     def preset(self, name: str, images: int, train: Split | None = None, gpu: bool = False) -> TrainSettings:
-        return PRESETS[name](self.model, max(1, images), train is not None and train.snapshot.coco)
+        coco = train is not None and train.snapshot.coco
+        return PRESETS[name](self.model, max(1, images), coco, _caption_lengths(train) if train else None, gpu)
 
     def feature_kinds(self, settings: TrainSettings) -> list[str]:
         """Concepts and retrieved words are found from CLIP's embedding."""
@@ -54,7 +55,7 @@ class WordModels(Family):
             reads = (*settings.model.sees, *["embedding"] * needs_embedding)
         else:
             reads = self.captioner.reads(settings.model)
-        return sorted({name if name in ("regions", "patches") else "clip" for name in reads})
+        return sorted({TABLE_OF.get(name, "clip") for name in reads})
 
     def training_tables(self) -> list[str]:
         return TRAINING_TABLES.get(self.model) or training_tables_of(self.captioner)
@@ -86,7 +87,7 @@ class WordModels(Family):
     def training(self, stored: StoredRun, train: Split, validation: Split) -> "tuple[Captioner, TrainingData]":
         import torch
 
-        from ...training.loop import TrainingData
+        from ...training.captioner_data import CaptionerData
         from .word_writer import RunInputs
 
         store, snapshot, settings = train.store, train.snapshot, stored.settings
@@ -100,12 +101,12 @@ class WordModels(Family):
         loaders = [inputs.loader(stored.features_in(store, snapshot, s.examples.images)) for s in (train, validation)]
         if not stored.record.parent:
             model.fit_inputs(loaders[0].sample(_STATISTICS_SAMPLE, torch.device("cpu")))
-        return model, TrainingData(stored.words, targets, loaders[0], loaders[1], validation.examples.references())
+        return model, CaptionerData(stored.words, targets, loaders[0], loaders[1], validation.examples.references())
 
     def new_model(self, stored: StoredRun) -> "Captioner":
         if stored.record.code:
             user_code.revision_of(self.captioner, stored.record.code)  # raises if the class has changed
-        return self.captioner(stored.settings.model, len(stored.words), stored.record.widths)
+        return captioners.create(self.model, stored.settings.model, len(stored.words), stored.record.widths)
 
     def writer(
         self, members: Sequence[StoredRun], checkpoint: str, decode: DecodeSettings, compute: ComputeSettings
@@ -129,6 +130,14 @@ def training_tables_of(captioner: "type[Captioner]") -> list[str]:
         "concept_model": captioner.uses_concepts,
     }
     return [name for name, is_used in used.items() if is_used]
+
+
+def _caption_lengths(train: Split) -> np.ndarray | None:
+    try:
+        tokens = train.examples.column(train.store, train.snapshot, "tokens")
+    except DataError:  # they are yet to be built, and no run can start before they are
+        return None
+    return np.diff(tokens.offsets.to_numpy())
 
 
 def _words(intent: "Intent") -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...models.captioners.base import Captioner
-from ...models.captioners.settings import DecodeSettings
+from ...models.captioners.settings import TABLE_OF, DecodeSettings
 from ...models.captioners.vocabulary import END, sentence
 from ...models.text import TAGS
 from ...storage.picture_features import Features
@@ -74,9 +74,8 @@ class WordWriter(Writer):
             counts = features.values("regions", "count")
             boxes = features.values("regions", "boxes")  # imported features may have none
             by_sight["regions"] = [each or [None] * count for each, count in zip(boxes, counts, strict=True)]
-        for sight, kind in (("grid", "clip"), ("patches", "patches")):
-            if sight in sees:
-                by_sight[sight] = [range(count) for count in features.values(kind, "patches")]
+        for sight in {"grid", "patches"}.intersection(sees):
+            by_sight[sight] = [range(count) for count in features.values(TABLE_OF[sight], "patches")]
         return [{sight: by_sight[sight][place] for sight in sees} for place in range(len(features.keys))]
 
 
@@ -94,4 +93,10 @@ def _explained(trace: Trace, length: int, items: Items) -> dict[str, Any]:
         for sight, name in (("regions", "boxes"), ("grid", "patches"), ("patches", "patches")):
             if sight in items:
                 explanation[name] = [item if seen == sight else None for seen, item in attended]
+    if trace.attention:
+        explanation["attention"], start = {}, 0
+        for sight in items:
+            stop = start + len(items[sight])
+            explanation["attention"][sight] = [weights[start:stop] for weights in trace.attention[:length]]
+            start = stop
     return explanation

@@ -90,12 +90,12 @@ def test_it_says_when_a_floor_was_not_beaten(splits):
     def scored(captions, **floors):
         return score_captions(list(map(Written, captions)), val, [train], ["cider"], ComputeSettings(), floors)
 
-    wrong = scored(["a giraffe"] * len(right))
+    wrong = scored(["a skateboard"] * len(right))
     assert wrong.caveats[0].startswith("Training did not beat the nearest train picture's caption")
     assert (wrong.scores["unsupported_noun_share"], wrong.scores["nouns_per_caption"]) == (1, 1)
     assert scored(right).caveats == [] and scored(right).scores["unsupported_noun_share"] == 0
     assert "did not beat the untrained model" in scored(right, untrained=right).caveats[0]
-    assert "may be chance" in scored(right, untrained=["a giraffe", *right[1:]]).caveats[0]
+    assert "may be chance" in scored(right, untrained=["a skateboard", *right[1:]]).caveats[0]
 
 
 def test_deleting_and_exporting_a_run_touch_no_other_file(copy, tmp_path):

@@ -26,7 +26,7 @@ def clip(tmp_path_factory):
 def first(tmp_path, build, train, clip):
     """A source, and its store with a run called `run`."""
     source = Source(tmp_path / "source", 30)
-    build(source, tmp_path / "first", ["clean", "clip"], clip)
+    build(source, tmp_path / "first", ["clean", "clip"], clip | {"source.test_share": 0.4})
     train(tmp_path / "first", "transformer", "run", {"xe.epochs": 1})
     return source, Store.at(tmp_path / "first")
 
