@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..models.captioners.settings import DecodeSettings, ModelSettings
+from ..models.vlm.settings import AdapterSettings
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class VocabularySettings:
 @dataclass(frozen=True)
 class TrainSettings:
     model: ModelSettings = field(default_factory=ModelSettings)
+    adapter: AdapterSettings | None = None  # `vlm` has this in place of `model` and `vocabulary`
     vocabulary: VocabularySettings = field(default_factory=VocabularySettings)
     xe: CrossEntropySettings = field(default_factory=CrossEntropySettings)
     scst: SelfCriticalSettings = field(default_factory=SelfCriticalSettings)
