@@ -17,7 +17,7 @@ from ..storage.errors import DataError
 Settings = TypeVar("Settings")
 
 # A store remembers its settings, so those that can name a file are made absolute.
-_PATHS = {"images", "splits", "weights", "pretrained", "config", "folder"}
+_PATHS = {"images", "splits", "weights", "pretrained", "config", "folder", "vlm.model"}
 
 
 def to_dict(settings: Any) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         for section in sections:
             place[section] = place.get(section) or {}
             place = place[section]
-        place[last] = _read(value, expected, last in _PATHS)
+        place[last] = _read(value, expected, last in _PATHS or key in _PATHS)
     return from_dict(type(settings), values)
 
 

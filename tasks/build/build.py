@@ -28,7 +28,7 @@ class Build:
         self.published = self.previous.tables if self.previous else {}
         self.imported = sorted(name for name, table in self.published.items() if table.imported)
         self.health = Health(self.store, thorough=request.verify)
-        self.whole_graph = request.recipe.graph()
+        self.whole_graph = request.recipe.graph(self.store)
         nodes = self._prepared(self._chosen())
         self.graph = Graph([*nodes, Publish(nodes)])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...models import user_code
 from ...storage.sources.listing import SourceSettings
+from ...storage.store import Store
 from ..stages.clean import Clean, CleanSettings
 from ..stages.clip import ClipCaptions, ClipImages, ClipSettings
 from ..stages.concepts import Concepts, ConceptSettings
@@ -68,11 +69,11 @@ class Recipe:
         steps += [VlmTokens(self.vlm), Describe(self.describe)]
         return steps + [own_stage(name) for name in self.own_stages if user_code.is_permitted(name)]
 
-    def graph(self) -> Graph:
+    def graph(self, store: Store | None = None) -> Graph:
         """Every stage that a build of it could run, but for publishing, which joins those that do."""
         by_stage: dict[str, list[Step]] = {}
         for step in self.steps():
-            by_stage.setdefault(step.stage, []).append(step)
+            by_stage.setdefault(step.stage, []).append(step.in_store(store) if store else step)
         sharded = [Sharded(name, steps) for name, steps in by_stage.items()]
         return Graph([Ingest(), *sharded, Vocabulary(), Concepts()])
 

@@ -104,6 +104,10 @@ class Step(ABC, Generic[Settings]):
     def uses_torch(self) -> bool:
         return True
 
+    def in_store(self, store: Store) -> Self:
+        """With what only the store can say of its `needs`. It is asked even if it will not run, so never raises."""
+        return self
+
     def given(self, store: Store, tables: Mapping[str, Table]) -> Self:
         """With what it takes from the tables that it needs. While a build is planned, those have no shards yet."""
         return self
