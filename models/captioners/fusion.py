@@ -22,7 +22,7 @@ class Fusion(Transformer):
         self.dropout = Dropout(settings.dropout)
 
     def encode(self, inputs: Inputs) -> list[Memory]:
-        words, shares = inputs["retrieved"].states.unbind(-1)
+        words, shares = inputs["retrieved"].states.float().unbind(-1)
         # A vocabulary that is shorter than the list of retrieved words leaves ids over, each with a share of 0.
         words = words.long().masked_fill(words >= self.classify.out_features, START)
         # The output layer's own vectors, so that attending to a word is enough to say it.

@@ -20,10 +20,10 @@ from capmill.models.captioners.settings import DecodeSettings, ModelSettings
 from capmill.models.captioners.teacher_forcing import TeacherForcing
 from capmill.models.captioners.vocabulary import END, START, UNKNOWN
 
-WIDTHS = {"regions": 12, "grid": 10, "embedding": 8, "concepts": 6, "retrieved": 2}
+WIDTHS = {"regions": 12, "grid": 10, "embedding": 8, "concepts": 6, "retrieved": 2, "patches": 14}
 WORDS = 20
 CPU = torch.device("cpu")
-SIGHTS = [("regions",), ("grid",), ("embedding",), ("embedding", "regions", "grid")]
+SIGHTS = [("regions",), ("grid",), ("embedding",), ("patches",), ("embedding", "regions", "grid")]
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -39,7 +39,10 @@ def picture(seed, words=WORDS):
     lengths = {"regions": 3 + seed % 4, "grid": 4, "embedding": 1}
     found = {name: torch.randn(length, WIDTHS[name], generator=random) for name, length in lengths.items()}
     retrieved = [torch.randint(words, (5,), generator=random).float(), torch.rand(5, generator=random)]
-    return found | {"concepts": torch.randn(1, 6, generator=random).softmax(-1), "retrieved": torch.stack(retrieved, 1)}
+    found["retrieved"] = torch.stack(retrieved, 1)
+    found["concepts"] = torch.randn(1, 6, generator=random).softmax(-1)
+    found["patches"] = torch.randn(9, WIDTHS["patches"], generator=random)
+    return found
 
 
 def batch(seeds, words=WORDS):
