@@ -34,10 +34,10 @@ def stages_for(
 def missing_stages(request: TrainRequest) -> list[str]:
     """The stages whose tables the latest snapshot lacks, wholly or for some of the run's pictures or captions.
 
-    A run that exists needs none: it has a snapshot of its own.
+    A run that has finished needs none, nor does one that is resumed by its name: it has a snapshot of its own.
     """
     intent = plan(request)
-    if intent.request.named_run():
+    if (existing := intent.request.named_run()) and (request.name or existing.state == "finished"):
         return []
     others = intent.family.training_tables()
     tables = _feature_tables(intent)

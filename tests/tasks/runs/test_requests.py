@@ -10,9 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from capmill.models import user_code
 from capmill.models.captioners import captioner_class
+from capmill.models.errors import ModelError
 from capmill.storage.errors import DataError
 from capmill.storage.store import Store
+from capmill.tasks.runs.caption import Captioner
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from capmill.tasks.runs.intent import TrainRequest, intend
 from capmill.tasks.runs.needs import missing_stages, stages_for
@@ -33,7 +36,7 @@ def publish(store, **tables):
     store.publish(replace(latest, tables=kept), latest)
 
 
-def edit_record(run, **fields):
+def edit_record(run, /, **fields):
     run.folder.write("run.json", json.dumps(json.loads(run.read_bytes("run.json")) | fields).encode())
 
 
@@ -75,7 +78,7 @@ def test_latest_is_the_run_that_finished_last(store, train):
     assert [member.run.name for member in ensemble("latest,latest:transformer", opened)] == ["a", "b"]
     edit_record(opened.run("a"), state="running")
     assert [find_run(name, opened).name for name in ("latest", "latest:cm-meta")] == ["b", "z"]
-    with pytest.raises(DataError, match="no finished fusion run. It has runs of: cm-meta, transformer"):
+    with pytest.raises(DataError, match=r"no finished fusion run\. It has runs of: cm-meta, transformer"):
         find_run("latest:fusion", opened)
     with pytest.raises(DataError, match="cannot be a run's name"):
         train(store, name="latest")
@@ -98,9 +101,8 @@ def test_latest_is_the_run_that_finished_last(store, train):
 def test_a_condition_only_narrows_train(where, chosen, built, rows):
     request = TrainRequest("transformer", Store.at(built), changes=QUICK)
     whole, narrow = intend(request), intend(replace(request, where=where))
-    wanted = rows(
-        built, f"SELECT caption_id FROM captions JOIN images USING (image_id) WHERE split = 'train' AND {chosen}"
-    )
+    in_train = "SELECT caption_id FROM captions JOIN images USING (image_id) WHERE split = 'train'"
+    wanted = rows(built, f"{in_train} AND {chosen}")
     assert set(narrow.train.examples.captions["caption_id"].to_pylist()) == {each for (each,) in wanted}
     assert len(wanted) < len(whole.train.examples.captions)
     assert narrow.validation.examples.keys == whole.validation.examples.keys
@@ -143,7 +145,7 @@ def test_the_stages_that_a_store_lacks_for_a_run(store, build, tmp_path):
         return set(missing_stages(TrainRequest(model, Store.at(store), changes={"model.sees": sees})))
 
     assert missing("pos-meta", "regions") == missing("fusion", "grid") == set()
-    publish(Store.at(store), tags=None, concept_model=None)
+    publish(Store.at(store), tags=None, concept_model=None, concept_members=None, image_concepts=None)
     assert missing("pos-meta", "regions") == {"tag", "concepts"} and missing("fusion", "grid") == set()
     write_scenes(tmp_path / "more", 54)
     build(tmp_path / "more", store, ["clean"])
@@ -171,6 +173,45 @@ def test_concepts_that_saw_held_out_pictures_are_not_trained_on(saved_again, tmp
     with pytest.raises(DataError, match="fitted on 1 pictures that are no longer in train"):
         train_request(request)
     assert missing_stages(replace(request, model="transformer")) == []
+
+
+def test_a_model_reads_the_patches_table(store, scenes, train):
+    opened = Store.at(store)
+    request = TrainRequest("pos-dat", opened, changes={"model.sees": "patches"})
+    publish(opened, patches=None)
+    assert missing_stages(request) == ["patches"]
+    grids = opened.read(opened.snapshot().tables["clip"], ["key", "patches", "grid"])
+    publish(opened, patches=opened.write_table("patches", grids))
+    assert missing_stages(request) == []
+    said = []
+    for sight in ("patches", "grid"):
+        record = train(store, "pos-dat", sight, {"model.sees": sight, "xe.epochs": 1})
+        said.append((record.best, Captioner(sight, store)(scenes / "images/scene_0001.jpg")))
+    assert said[0] == said[1] and list(opened.run("patches").record().features) == ["patches"]
+
+
+def test_a_users_captioner_is_imported_only_when_they_name_it(store, scenes, train, rows, tmp_path, monkeypatch):
+    source = "from capmill.models.captioners.meta import Transformer\nclass Mine(Transformer):\n    pass\n"
+    (tmp_path / "own_captioner.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv(user_code.VARIABLE, "own_captioner")
+    record = train(store, "own_captioner:Mine", changes=QUICK)
+    assert record.run.startswith("mine-")
+
+    monkeypatch.setenv(user_code.VARIABLE, "")
+    del sys.modules["own_captioner"]
+    assert find_run("latest:own_captioner:Mine", Store.at(store)).name == record.run
+    assert rows(store, "SELECT model FROM runs") == [("own_captioner:Mine",)]
+    with pytest.raises(ModelError, match="--code own_captioner"):
+        evaluate(EvaluateRequest("latest", Store.at(store)))
+    assert "own_captioner" not in sys.modules
+    assert Captioner("latest", store, code="own_captioner")(scenes / "images/scene_0001.jpg")[0].caption
+
+    (tmp_path / "own_captioner.py").write_text(source + "    edited = True\n")
+    with pytest.raises(DataError, match="other code"):
+        train(store, "own_captioner:Mine", record.run, QUICK)
+    with pytest.raises(ModelError, match="has changed"):
+        Captioner("latest", store)
 
 
 def test_auto_says_what_it_picked_and_keeps_to_a_named_run(store, train, caplog):

@@ -74,6 +74,16 @@ def test_a_caption_comes_with_its_tags_gates_and_regions(trained, scenes, rows):
     assert all(0 < gate < 1 for gate in found.gates) and all(box in boxes for box in found.boxes)
 
 
+def test_stored_pictures_come_with_each_words_attention(trained):
+    store = Store.at(trained)
+    tables = store.snapshot().tables
+    found = Captioner("dat", trained).stored(store, {"regions": tables["regions"]}, store.read(tables["images"])[:3])
+    for caption in found:
+        weights = torch.tensor(caption.attention["regions"])
+        assert weights.shape == (len(caption.caption.split()), 36)
+        assert weights.sum(1).tolist() == pytest.approx([1] * len(weights), abs=0.02)
+
+
 @pytest.mark.parametrize("model", CAPTIONERS)
 def test_every_model_trains_both_phases_and_captions_from_an_export(store, scenes, train, model, tmp_path):
     changes = {"model.sees": "grid,regions,embedding", "xe.epochs": 1, "scst.epochs": 1, "scst.batch": 16}
