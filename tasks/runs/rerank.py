@@ -1,10 +1,10 @@
 """CLIP reranking: of a wide beam's finished captions, prefer those that CLIP finds close to the picture."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...models.captioners.vocabulary import END, sentence
 from ...storage.errors import DataError
 from ..build.step import ComputeSettings
 from ..stages.clip import ClipImages
@@ -18,17 +18,20 @@ _MOST_CANDIDATES = 32
 
 
 class Reranker:
-    def __init__(self, stored: StoredRun, compute: ComputeSettings) -> None:
+    def __init__(self, stored: StoredRun, compute: ComputeSettings, text: Callable[[list[int]], str], end: int) -> None:
+        """`text` turns a hypothesis's ids into its caption, and `end` is the id that finishes one."""
         if "clip" not in stored.record.features:
             raise DataError(f"decode.rerank needs CLIP's features, and {stored.run.name} reads none. Set it to 0")
-        self.words, self.compute = stored.words, compute
+        self.compute = compute
+        self.text = text
+        self.end = end
         self.step = ClipImages.that_made(stored.record.features["clip"])
         self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
 
     def __call__(self, images: np.ndarray, beams: "list[list[Hypothesis]]") -> "list[list[Hypothesis]]":
         """`images` is each beam's image embedding. Each caption keeps the score that the search gave it."""
-        beams = [([each for each in beam if each.words[-1] == END] or beam)[:_MOST_CANDIDATES] for beam in beams]
-        texts = [sentence(each.words, self.words) for beam in beams for each in beam]
+        beams = [([each for each in beam if each.words[-1] == self.end] or beam)[:_MOST_CANDIDATES] for beam in beams]
+        texts = [self.text(each.words) for beam in beams for each in beam]
         embeddings = iter(self.step.embed_texts(texts, self.compute))
         reranked = []
         for image, beam in zip(images, beams, strict=True):

@@ -1,6 +1,7 @@
 """Captions from models that have a word list, and what each word attended to."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,9 @@ class WordWriter(Writer):
         self.models = models
         self.inputs = [RunInputs(member) for member in members]
         self.decode = decode
-        self.rerank = Reranker(self.first, compute) if decode.rerank and not decode.temperature else None
+        self.text = partial(sentence, words=self.first.words)
+        reranks = decode.rerank and not decode.temperature
+        self.rerank = Reranker(self.first, compute, self.text, END) if reranks else None
 
     def write(self, features: Sequence[Features], advance: Advance, explain: bool = False) -> list[Written]:
         loaders = [inputs.loader(each) for inputs, each in zip(self.inputs, features, strict=True)]
@@ -61,9 +64,9 @@ class WordWriter(Writer):
         likeliest = max(prediction.candidates, key=lambda candidate: candidate.score).words
         finished = END in words
         return Written(
-            text=sentence(words, self.first.words),
+            text=self.text(words),
             finished=finished,
-            before_rerank=sentence(likeliest, self.first.words) if self.rerank else None,
+            before_rerank=self.text(likeliest) if self.rerank else None,
             explanation=_explained(prediction.trace, len(words) - finished, items) if prediction.trace else {},
         )
 
