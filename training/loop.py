@@ -38,13 +38,6 @@ class TrainingData(ABC):
     references: list[list[str]]  # the raw captions of each validation image
     pretrained: ClassVar[bool] = False  # if so, frozen weights are left out of the checkpoints
 
-    def __new__(cls, *fields: Any, **named: Any) -> Any:  # TEMPORARY: until tasks/runs builds CaptionerData itself
-        if cls is TrainingData:
-            from .captioner_data import CaptionerData
-
-            return object.__new__(CaptionerData)
-        return object.__new__(cls)
-
     @abstractmethod
     def objective(self, phase: str, settings: TrainSettings) -> Objective:
         """The loss of `xe` or of `scst`."""

@@ -68,7 +68,7 @@ def self_critical_objective(targets: Targets, settings: SelfCriticalSettings, ma
         # Without dropout, so that the gradient is that of the very policy that drew the samples.
         model.eval()
         memories = model.encode(batch.inputs)
-        stepper = CaptionerStepper([(model, memories)], beams, max_words)
+        stepper = CaptionerStepper([(model, memories)], beams)
         drawn = sample(stepper, max_words, settings.temperature, greedy_first=greedy)
         # Autocast would reuse the weights that it converted while sampling, and those pass no gradient back.
         torch.clear_autocast_cache()

@@ -16,7 +16,7 @@ from .inputs import InputLoader
 
 # Orders the beams anew, given their images' embeddings.
 Rerank = Callable[[np.ndarray, list[list[Hypothesis]]], list[list[Hypothesis]]]
-# The beams in a batch, for captions of up to `_USUAL_WORDS`. The cache grows with the limit, so longer ones get fewer.
+# The beams in a batch, for captions of up to `_USUAL_WORDS`. The cache grows with the captions, so longer ones get fewer.
 _CPU_BEAMS = 384
 _GPU_BEAMS = 4096
 _USUAL_WORDS = 40
@@ -76,8 +76,8 @@ def _batch_size(device: torch.device, beams: int, max_words: int) -> int:
 
 def _candidates(members: list[Member], beams: int, settings: DecodeSettings) -> list[list[Hypothesis]]:
     if not settings.temperature:
-        return beam_search(CaptionerStepper(members, beams, settings.max_words), settings)
-    drawn = sample(CaptionerStepper(members, 1, settings.max_words), settings.max_words, settings.temperature)
+        return beam_search(CaptionerStepper(members, beams), settings)
+    drawn = sample(CaptionerStepper(members, 1), settings.max_words, settings.temperature)
     return [[Hypothesis(words, 0.0)] for (words,) in drawn]
 
 

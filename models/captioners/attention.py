@@ -14,6 +14,7 @@ class Attention(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.heads = settings.heads
+        self.plain_on_cpu = settings.cpu_attention == "plain"
         self.query = nn.Linear(settings.width, settings.width)
         self.key_value = nn.Linear(settings.width, 2 * settings.width)
         self.output = nn.Linear(settings.width, settings.width)
@@ -22,14 +23,14 @@ class Attention(nn.Module):
         """Self-attention: each of an image's items sees all of them."""
         queries = self._split_heads(memory.grouped(self.query(memory.states)))
         keys, values = self._keys_and_values(memory.grouped(self.key_value(memory.states)))
-        return self.output(memory.packed(attend(queries, keys, values, memory.mask)))
+        return self.output(memory.packed(self._attend(queries, keys, values, memory.mask)))
 
     def causal(self, x: Tensor, source: Tensor, context: Context) -> Tensor:
         """Each word sees `source` at its own place and the earlier ones."""
         keys, values = self._keys_and_values(context.group(self.key_value(source)))
         keys, values, mask = context.history(self, keys, values)
         queries = self._split_heads(context.group(self.query(x)))
-        return self.output(context.ungroup(attend(queries, keys, values, mask)))
+        return self.output(context.ungroup(self._attend(queries, keys, values, mask)))
 
     def cross(self, x: Tensor, memory: Memory, context: Context, trace: str | None = None) -> Tensor:
         """Each word sees its image's items. If the context keeps traces, the weights are left under `trace`."""
@@ -37,14 +38,15 @@ class Attention(nn.Module):
             return self._single_item(memory, context)
 
         def project_memory() -> tuple[Tensor, Tensor, Tensor | None]:
-            return *self._keys_and_values(memory.grouped(self.key_value(memory.states))), memory.mask
+            keys, values = self._keys_and_values(memory.grouped(self.key_value(memory.states)))
+            return keys.contiguous(), values.contiguous(), memory.mask
 
         queries = self._split_heads(context.group(self.query(x)))
         keys, values, mask = context.once(self, project_memory)
         if trace and context.traces is not None:
             mean_of_heads = attention_weights(queries, keys, mask).float().mean(1)
             context.traces[trace] = context.ungroup(mean_of_heads)
-        return self.output(context.ungroup(attend(queries, keys, values, mask)))
+        return self.output(context.ungroup(self._attend(queries, keys, values, mask)))
 
     def _single_item(self, memory: Memory, context: Context) -> Tensor:
         """Attention to a single item is that item's value, whatever the query."""
@@ -63,20 +65,22 @@ class Attention(nn.Module):
     def _split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Inputs are (images, heads, length, head width). Returns (images, length, width)."""
-    if queries.requires_grad and queries.device.type == "cpu":
-        # The CPU's fused kernel takes several times as long as this to find its gradient.
-        mixed = attention_weights(queries, keys, mask) @ values
-    else:
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
-    return mixed.transpose(1, 2).flatten(2)
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        """Inputs are (images, heads, length, head width). Returns (images, length, width)."""
+        # The CPU's fused kernel is slow for a few queries, and several times slower at finding its gradient.
+        if queries.device.type == "cpu" and (self.plain_on_cpu or queries.requires_grad):
+            mixed = attention_weights(queries, keys, mask) @ values.contiguous()
+        else:
+            length = keys.shape[2] if mask is None else mask.shape[-1]
+            mixed = functional.scaled_dot_product_attention(queries, keys[:, :, :length], values[:, :, :length], mask)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+    """Keys beyond the end of the mask are hidden."""
     logits = queries.contiguous() @ keys.contiguous().transpose(2, 3)
     logits.mul_(keys.shape[-1] ** -0.5)
     if mask is not None:
-        logits.add_(torch.where(mask, 0.0, -torch.inf).to(logits.dtype))
+        visible = functional.pad(mask, (0, keys.shape[2] - mask.shape[-1]))
+        logits.add_(torch.where(visible, 0.0, -torch.inf).to(logits.dtype))
     return logits.softmax(-1)

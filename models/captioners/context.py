@@ -67,7 +67,10 @@ class Context(ABC):
 
     @abstractmethod
     def history(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The keys and values that these words may see, and the causal mask that keeps each to its own past."""
+        """The keys and values that these words may see, and the causal mask that keeps each to its own past.
+
+        The keys and values may go on beyond the end of the mask, with zeros.
+        """
 
     @abstractmethod
     def recur(self, lstm: nn.LSTMCell, x: Tensor, initial: LstmState) -> Tensor:

@@ -2,25 +2,28 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .context import Context, LstmState
 from .vocabulary import START
+
+# The cache grows by this many words at a time. A CPU multiplies by a whole tensor much faster than by a part of one.
+_GROWTH = 4
 
 
 class Decoding(Context):
     """The cache is never reordered when beams change places: a mask says which of its entries are a beam's past."""
 
-    def __init__(self, images: int, beams: int, steps: int, device: torch.device) -> None:
+    def __init__(self, images: int, beams: int, device: torch.device) -> None:
         super().__init__()
         self.beams = self.group_size = beams
-        self.steps = steps
         self.step = 0
         self.words = torch.full((images * beams,), START, device=device)
         self.positions = torch.zeros_like(self.words)
         self.own_entry = torch.eye(beams, dtype=torch.bool, device=device)
         self.ancestry = self.own_entry.repeat(images, 1, 1)  # (images, beams, cache entries)
         self.lstm_states: dict[nn.Module, LstmState] = {}
-        self.cache: dict[nn.Module, Tensor] = {}  # (images, keys and values, heads, entries, head width)
+        self.cache: dict[nn.Module, Tensor] = {}  # (keys and values, images, heads, entries, head width)
 
     def advance(self, words: Tensor, parents: Tensor, kept: Tensor | None = None) -> None:
         """`words` and `parents` are (images, beams): each new beam's word, and the beam that it continues.
@@ -51,10 +54,13 @@ class Decoding(Context):
     def history(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if layer not in self.cache:
             images, heads, _, head_width = keys.shape
-            self.cache[layer] = keys.new_empty(images, 2, heads, self.steps * self.beams, head_width)
-        all_keys, all_values = self.cache[layer][..., : self._entries, :].unbind(1)
-        all_keys[:, :, -self.beams :] = keys
-        all_values[:, :, -self.beams :] = values
+            self.cache[layer] = keys.new_empty(2, images, heads, 0, head_width)
+        start = self.step * self.beams
+        if start == self.cache[layer].shape[3]:
+            self.cache[layer] = functional.pad(self.cache[layer], (0, 0, 0, _GROWTH * self.beams))
+        all_keys, all_values = self.cache[layer].unbind()
+        all_keys[:, :, start : start + self.beams] = keys
+        all_values[:, :, start : start + self.beams] = values
         return all_keys, all_values, self.ancestry[:, None]
 
     def recur(self, lstm: nn.LSTMCell, x: Tensor, initial: LstmState) -> Tensor:
@@ -64,15 +70,7 @@ class Decoding(Context):
         self.lstm_states[lstm] = (hidden, cell)
         return hidden
 
-    @property
-    def _entries(self) -> int:
-        """How much of each cache is in use, this step's words included."""
-        return (self.step + 1) * self.beams
-
     def _keep_images(self, kept: Tensor) -> None:
         for layer, tensors in self.per_image.items():
             self.per_image[layer] = tuple(None if tensor is None else tensor[kept] for tensor in tensors)
-        for layer, cache in self.cache.items():
-            smaller = cache.new_empty(len(kept), *cache.shape[1:])
-            smaller[..., : self._entries, :] = cache[..., : self._entries, :].index_select(0, kept)
-            self.cache[layer] = smaller
+        self.cache = {layer: cache.index_select(1, kept) for layer, cache in self.cache.items()}

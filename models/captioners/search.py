@@ -53,13 +53,13 @@ class CaptionerStepper:
 
     end = END
 
-    def __init__(self, members: Sequence[Member], beams: int, max_words: int) -> None:
+    def __init__(self, members: Sequence[Member], beams: int) -> None:
         _, (memory, *_) = members[0]
         self.members = members
         self.images = memory.images
         self.beams = beams
         self.device = memory.states.device
-        self.contexts = [Decoding(self.images, beams, max_words + 1, self.device) for _ in members]
+        self.contexts = [Decoding(self.images, beams, self.device) for _ in members]
 
     def log_probabilities(self) -> Tensor:
         each = []

@@ -22,6 +22,9 @@ class ModelSettings:
     dropout: float = 0.1
     patch_dropout: float = 0.0  # the share of the grid, or of the patches, hidden at each training step
     concepts: Literal["vector", "tokens"] = "vector"  # the paper's one vector, or a token for each top concept
+    # How a CPU attends during search. Plain products are faster than PyTorch's fused kernel, but they round
+    # differently, which can change a caption. So a run keeps the way that it was made with.
+    cpu_attention: Literal["fused", "plain"] = "fused"
 
     def __post_init__(self) -> None:
         if not self.sees or len(set(self.sees)) < len(self.sees):

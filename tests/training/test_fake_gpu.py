@@ -48,7 +48,7 @@ def test_every_captioner_is_taught_and_searched_on_the_second_gpu(name):
 
         members = [(model.eval(), model.encode(inputs))]
         with allowing_reads(2) as reads:  # at each step, two images are done and leave the batch
-            found = beam_search(CaptionerStepper(members, 2, 2), DecodeSettings(max_words=2))
+            found = beam_search(CaptionerStepper(members, 2), DecodeSettings(max_words=2))
         assert len(found) == 6
         assert reads[:2] == ["int", "int"] and set(reads[2:]) == {"tolist"}
 
@@ -61,7 +61,7 @@ def test_sampling_reads_one_number_a_step_and_then_the_captions(done):
             models = [make(name, **SMALL) for name in ("transformer", "cm-lstm")]
         members = [(model, model.encode(on(device, inputs))) for model in models]
         with allowing_reads(done) as reads:
-            sample(CaptionerStepper(members, 3, 2), 2, greedy_first=True)
+            sample(CaptionerStepper(members, 3), 2, greedy_first=True)
     assert reads == ["int", "int", "tolist"]
 
 

@@ -69,8 +69,10 @@ def losses_of(model, objective, hardware):
 
 
 @pytest.mark.parametrize("name", RELEASED_LOSSES)
-def test_seeded_losses_are_those_of_the_first_release(name):
-    model, hardware = make(name, SEES, dropout=0.1, patch_dropout=0.5), Hardware.choose("cpu", "float32")
+@pytest.mark.parametrize("cpu_attention", ["fused", "plain"])
+def test_seeded_losses_are_those_of_the_first_release(name, cpu_attention):
+    model = make(name, SEES, dropout=0.1, patch_dropout=0.5, cpu_attention=cpu_attention)
+    hardware = Hardware.choose("cpu", "float32")
     found = [loss for objective in both_objectives() for loss in losses_of(model, objective, hardware)]
     assert found == pytest.approx(RELEASED_LOSSES[name], abs=1e-4)
 

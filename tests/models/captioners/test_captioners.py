@@ -64,11 +64,11 @@ def teach(model, inputs, captions, owners):
 
 def search(models, inputs, **settings):
     settings, members = DecodeSettings(**settings), [(model, model.encode(inputs)) for model in models]
-    return beam_search(CaptionerStepper(members, settings.beam, settings.max_words), settings)
+    return beam_search(CaptionerStepper(members, settings.beam), settings)
 
 
 def draw(model, inputs, count, max_words, **options):
-    return sample(CaptionerStepper([(model, model.encode(inputs))], count, max_words), max_words, **options)
+    return sample(CaptionerStepper([(model, model.encode(inputs))], count), max_words, **options)
 
 
 @pytest.fixture(params=CAPTIONERS)
@@ -108,10 +108,11 @@ def test_gradients_of_a_batch_are_the_sum_of_its_images(name):
 
 
 @pytest.mark.parametrize("sees", SIGHTS)
+@pytest.mark.parametrize("cpu_attention", ["fused", "plain"])
 @torch.no_grad()
-def test_cached_decoding_equals_uncached(name, sees):
-    model, inputs = make(name, sees), batch([1, 2, 3])
-    memories, context = model.encode(inputs), Decoding(3, 2, 6, CPU)
+def test_cached_decoding_equals_uncached(name, sees, cpu_attention):
+    model, inputs = make(name, sees, cpu_attention=cpu_attention), batch([1, 2, 3])
+    memories, context = model.encode(inputs), Decoding(3, 2, CPU)
     beams, random = {image: [[], []] for image in range(3)}, np.random.default_rng(0)
     for step in range(6):
         cached = model.classify(model.decode(memories, context).words).view(len(beams), 2, -1)
