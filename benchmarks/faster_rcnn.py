@@ -27,7 +27,7 @@ SIZE, PROPOSALS = 600, 300
 def features_at(ours: FasterRcnn, stock: Any, image: Image.Image, boxes: Tensor) -> Tensor:
     """Our features for stock detectron2's own pixels and proposals."""
     pixels = seeded.stock_input(stock, image, SIZE).tensor * stock.pixel_std + stock.pixel_mean
-    return ours.network.describe(ours.network.maps(pixels), boxes)
+    return ours.network.describe(ours.network.maps(pixels)[0], boxes)
 
 
 def main() -> None:
@@ -44,6 +44,7 @@ def main() -> None:
         stock = seeded.stock_model(weights, zoo and seeded.zoo_config(zoo), PROPOSALS)
         ours = FasterRcnn(str(weights), None, hardware, config=zoo, size=SIZE, proposals=PROPOSALS)
 
+    ours(images[:1])  # the first call lays the weights out
     stock_time = our_time = 0.0
     expected, found = [], []
     for image in images:

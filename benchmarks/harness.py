@@ -42,10 +42,8 @@ def matrix_peak() -> float:
     import torch
 
     from capmill.models.device import Hardware
-    from capmill.models.extractors.kernels import Linear
 
     hardware = Hardware.choose()
     side = 2048 if hardware.device.type == "cpu" else 16384
     x = torch.randn(side, side).to(hardware.device, hardware.dtype)
-    layer = Linear(x, None, hardware)
-    return 2 * side**3 / min(timed(lambda: layer(x)[0, 0].item())[0] for _ in range(20))
+    return 2 * side**3 / min(timed(lambda: (x @ x.T)[0, 0].item())[0] for _ in range(20))

@@ -9,19 +9,16 @@ network = accelerate(tower, weights, hardware=hardware, libraries=["timm"])
 (tokens,) = network(pixels)
 """
 
-import hashlib
-import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from . import accelerator_cpu
+from .cache import cache_path
 from .device import Hardware
 
 log = logging.getLogger(__name__)
@@ -50,26 +47,31 @@ class Network(Protocol):
         ...
 
 
-def accelerate(build: Callable[..., Frozen], *arguments: Any, hardware: Hardware, libraries: Sequence[str]) -> Network:
+def accelerate(
+    build: Callable[..., Frozen], *arguments: Any, hardware: Hardware, libraries: Sequence[str], convert: bool = True
+) -> Network:
     """The network of `build(*arguments)`. On a CPU it is converted once, and after that `build` is not called.
 
     The cache tells networks apart by the `repr` of the arguments, which must therefore name the weights' revision, by
-    the source file of `build`, and by the versions of `libraries`, which are names of distributions.
+    the source file of `build`, and by the versions of `libraries`, which are names of distributions. Work that is too
+    small to repay a conversion passes `convert=False`, and then gets a converted network only if there is one.
     """
     if hardware.device.type != "cpu":
         return Eager(build(*arguments), hardware)
-    folder = accelerator_cpu.cache_folder() / _cache_key(build, arguments, libraries)
+    folder = cache_path(build, (*accelerator_cpu.target(hardware.dtype), *arguments), ("openvino", "torch", *libraries))
     if cached := accelerator_cpu.read(folder, hardware.dtype):
         return cached
     frozen = build(*arguments)
+    if not convert:
+        return Eager(frozen, hardware)
     try:
-        model = accelerator_cpu.convert(frozen.module.eval(), frozen.examples, frozen.notes)
+        blob = accelerator_cpu.convert(frozen.module.eval(), frozen.examples, hardware.dtype)
     except accelerator_cpu.ConversionError as error:
         log.warning("OpenVINO cannot run this network, so PyTorch runs it, more slowly: %s", error)
         return Eager(frozen, hardware)
-    accelerator_cpu.write(model, folder)
-    # The copy on disk is mapped and not loaded, so processes share it and the stock module's memory is freed.
-    return accelerator_cpu.read(folder, hardware.dtype) or accelerator_cpu.Compiled(model, hardware.dtype)
+    network = accelerator_cpu.Compiled(blob, frozen.notes, hardware.dtype)
+    accelerator_cpu.write(network, folder)
+    return accelerator_cpu.read(folder, hardware.dtype) or network
 
 
 class Eager:
@@ -87,10 +89,3 @@ class Eager:
             result = self.module(*(tensor.to(device) for tensor in inputs))
         outputs = (result,) if isinstance(result, Tensor) else result
         return tuple(output.float() if output.is_floating_point() else output for output in outputs)
-
-
-def _cache_key(build: Callable[..., Frozen], arguments: tuple[Any, ...], libraries: Sequence[str]) -> str:
-    versions = [version(name) for name in ("openvino", "torch", *libraries)]
-    sources = [Path(inspect.getfile(code)).read_bytes() for code in (build, accelerator_cpu)]
-    digest = hashlib.sha256(repr((arguments, versions, sources)).encode()).hexdigest()
-    return f"{build.__name__.strip('_')}-{digest[:24]}"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +30,26 @@ def hub_weights(name: str, download: Callable[[], str]) -> Weights:
     try:
         path = Path(download())
     except Exception as error:  # the hub's client raises the errors of several HTTP libraries
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise ModelError(
-            f"The weights of {name} could not be downloaded ({cause}). "
+            f"The weights of {name} could not be downloaded ({cause_of(error)}). "
             "Check the name and the connection to huggingface.co, or name a local copy"
         ) from error
     return Weights(path, next(p.name for p in (path, *path.parents) if p.parent.name == "snapshots"))
+
+
+def hub_file(repository: str, *files: str, revision: str | None) -> Weights:
+    """The first of these files that a repository on the hub has."""
+    from huggingface_hub import hf_hub_download
+
+    def download() -> str:
+        for file in files[:-1]:
+            with suppress(Exception):
+                return hf_hub_download(repository, file, revision=revision)
+        return hf_hub_download(repository, files[-1], revision=revision)
+
+    return hub_weights(repository, download)
+
+
+def cause_of(error: Exception) -> str:
+    """One line of a library's error, for a message of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

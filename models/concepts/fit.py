@@ -5,28 +5,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
+from bertopic import BERTopic
+from bertopic.cluster import BaseCluster
+from bertopic.dimensionality import BaseDimensionalityReduction
+from bertopic.vectorizers import ClassTfidfTransformer
 from hdbscan import HDBSCAN
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from sklearn.metrics.pairwise import cosine_similarity
+from umap import UMAP
 
-from .lazy_numba import compiling_on_first_use
 from .vectors import fit_matrix
-
-# Numba shares its OpenMP with torch, and resets the thread count as it starts. Asking for its own count starts it now.
-_threads = torch.get_num_threads()
-numba.get_num_threads()
-torch.set_num_threads(_threads)
-
-with compiling_on_first_use():
-    from bertopic import BERTopic
-    from bertopic.cluster import BaseCluster
-    from bertopic.dimensionality import BaseDimensionalityReduction
-    from bertopic.representation._mmr import mmr
-    from bertopic.vectorizers import ClassTfidfTransformer
-    from umap.umap_ import UMAP
 
 NEIGHBOURS, DIMENSIONS, DIVERSITY = 15, 5, 0.3
 EXEMPLARS, KEYWORDS = 9, 10
@@ -124,5 +115,16 @@ def _exemplars(members: np.ndarray) -> list[int]:
     """Close to the centre and unlike each other, from the more central half of the cluster."""
     centre = members.mean(0, keepdims=True)
     central = np.argsort(-(members @ centre[0]), kind="stable")[: min(200, max(EXEMPLARS, len(members) // 2))]
-    places: Any = central.tolist()
-    return [int(place) for place in mmr(centre, members[central], places, DIVERSITY, min(EXEMPLARS, len(central)))]
+    return central[_diverse(members[central], centre, min(EXEMPLARS, len(central)))].tolist()
+
+
+def _diverse(candidates: np.ndarray, centre: np.ndarray, count: int) -> list[int]:
+    """Maximal marginal relevance (Carbonell and Goldstein, 1998): each pick is central, and unlike the others."""
+    relevance = cosine_similarity(candidates, centre)[:, 0]
+    similarity = cosine_similarity(candidates)
+    chosen = [int(relevance.argmax())]
+    while len(chosen) < count:
+        gain = (1 - DIVERSITY) * relevance - DIVERSITY * similarity[:, chosen].max(1)
+        gain[chosen] = -np.inf
+        chosen.append(int(gain.argmax()))
+    return chosen

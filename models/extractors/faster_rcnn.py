@@ -14,7 +14,7 @@ from ..device import Hardware
 from ..errors import ModelError
 from .rcnn.architecture import dataset_classes, load_model, make_config
 from .rcnn.files import ATTRIBUTES, OBJECTS, find_weights
-from .rcnn.network import Network
+from .rcnn.network import Loaded, Network
 from .regions import Regions, choose_boxes
 
 _NMS_OVERLAP = 0.3
@@ -44,18 +44,25 @@ class FasterRcnn:
         threshold: float = 0.2,
         size: int = 600,
         proposals: int = 300,
+        min_size: int = 0,
     ) -> None:
         files = find_weights(name, revision, config)
         settings = make_config(files.config, proposals)
         stock = load_model(files, settings)
-        self.name, self.adaptive, self.threshold, self.size = name, adaptive, threshold, size
-        self.from_caffe, self.bgr = files.config is None, settings.INPUT.FORMAT == "BGR"
-        self.objects, self.attributes = files.objects or dataset_classes(settings), files.attributes or []
+        self.name = name
+        self.adaptive = adaptive
+        self.threshold = threshold
+        self.size = size
+        self.min_size = min_size  # of a proposal's sides, in the original's pixels
+        self.from_caffe = files.config is None
+        self.bgr = settings.INPUT.FORMAT == "BGR"
+        self.objects = files.objects or dataset_classes(settings)
+        self.attributes = files.attributes or []
         head = stock.roi_heads.box_predictor
         _check_names(OBJECTS, self.objects, head.cls_score.out_features - 1)
         if hasattr(head, "attr_score"):
             _check_names(ATTRIBUTES, self.attributes, head.attr_score.out_features - 1)
-        self.network = Network(stock, settings, hardware)
+        self.network = Network(Loaded(files.revision, stock, settings), hardware)
 
     def __call__(self, images: Iterable[Image]) -> list[Regions]:
         # One at a time: padding would make features depend on an image's neighbours.
@@ -64,8 +71,10 @@ class FasterRcnn:
     @torch.inference_mode()
     def propose(self, image: Image) -> Proposals:
         height, width = input_size(*image.size, self.size)
-        maps = self.network.maps(self._pixels(image, height, width))
-        boxes = self.network.propose(maps, (height, width))
+        maps, hidden = self.network.maps(self._pixels(image, height, width))
+        # A picture smaller than the least size would be left with no proposal at all.
+        min_size = self.min_size if min(image.size) > 2 * self.min_size else 0
+        boxes = self.network.propose(hidden, (height, width), min_size * height / image.height)
         features = self.network.describe(maps, boxes) if len(boxes) else None
         if features is None or not features.half().isfinite().all():
             raise ModelError(

@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 
-from ..build.step import ComputeSettings, Model, Step
+from ..build.step import ComputeSettings, Model, Step, load_once
+from .clip import absolute_name, is_local
 
 
 @dataclass(frozen=True)
 class PatchSettings:
-    model: str = "timm/ViT-B-16-SigLIP2"
+    model: str = "timm/ViT-B-16-SigLIP2"  # an open_clip or timm model: on the hub, in a folder, or by its name
+    pretrained: str | None = None  # for one of open_clip's names: a tag, or a checkpoint file
+    grid: int = 7  # the tokens are averaged down to this many a side
+
+    def __post_init__(self) -> None:
+        if self.grid < 1:
+            raise ValueError("grid must be 1 or more")
+        object.__setattr__(self, "model", absolute_name(self.model))
 
 
 class Patches(Step[PatchSettings]):
@@ -18,8 +26,17 @@ class Patches(Step[PatchSettings]):
     shard_rows = 256
     batches = (4, 32)
 
+    def may_keep(self, revision: str) -> bool:
+        return not is_local(self.settings.model, self.settings.pretrained)
+
     def find_revision(self) -> str:
-        raise NotImplementedError
+        from ...models.extractors.patches import find_weights
+
+        return find_weights(self.settings.model, self.settings.pretrained, self.revision).revision
 
     def load(self, compute: ComputeSettings) -> Model:
-        raise NotImplementedError
+        from ...models.extractors.patches import PatchEncoder
+
+        settings = self.settings
+        encode = load_once(PatchEncoder, settings.model, settings.pretrained, self.revision, compute.hardware())
+        return lambda images: {"grid": encode(images, settings.grid)}

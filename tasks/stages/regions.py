@@ -2,15 +2,17 @@
 
 import pkgutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from ...models import user_code
+from ...storage.snapshots import Table
 from ..build.step import ComputeSettings, Model, Step, load_once
 from ..settings import from_dict
 
 DETR = "facebook/detr-resnet-50"
+_BOTTOM_UP_MIN_SIZE = 16  # the original extractor's TEST.RPN_MIN_SIZE
 
 
 class Extractor(NamedTuple):
@@ -41,6 +43,7 @@ class RegionSettings:
     enlarge: bool | None = None  # DETR: whether smaller pictures are scaled up to that size
     config: str | None = None  # Faster R-CNN: detectron2's YAML file, for weights of one's own
     proposals: int | None = None  # Faster R-CNN
+    min_size: int | None = None  # Faster R-CNN: drops proposals with a shorter side, in the original's pixels
 
     def __post_init__(self) -> None:
         if user_code.is_reference(self.extractor):
@@ -52,13 +55,27 @@ class RegionSettings:
         for name in ("enlarge", "config", "proposals"):
             if getattr(self, name) is not None and name not in EXTRACTORS[self.extractor].defaults:
                 raise ValueError(f"{name} does not apply to the {self.extractor} extractor")
+        if self.min_size is not None and (self.extractor != "faster-rcnn" or self.min_size < 0):
+            raise ValueError("min_size is for the faster-rcnn extractor, and must be 0 or more")
         if not 64 <= self.options["size"] <= 2048 or not 0 <= self.threshold <= 1:
             raise ValueError("size must be from 64 to 2048, and threshold from 0 to 1")
 
     @property
     def options(self) -> dict[str, Any]:
         defaults = EXTRACTORS[self.extractor].defaults
-        return {name: value if getattr(self, name) is None else getattr(self, name) for name, value in defaults.items()}
+        given = {name: value for name in defaults if (value := getattr(self, name)) is not None}
+        options = defaults | given
+        if self.extractor == "faster-rcnn" and (min_size := self._min_size(options)):
+            options["min_size"] = min_size
+        return options
+
+    def _min_size(self, options: dict[str, Any]) -> int:
+        """The Visual Genome model keeps to the original extractor, and detectron2's models to their own config."""
+        from ...models.extractors.rcnn.files import zoo_name
+
+        if self.min_size is not None:
+            return self.min_size
+        return 0 if options["config"] or zoo_name(options["weights"]) else _BOTTOM_UP_MIN_SIZE
 
 
 def trained_on_coco(made_by: dict[str, Any]) -> bool:
@@ -70,11 +87,27 @@ def trained_on_coco(made_by: dict[str, Any]) -> bool:
 
 class Regions(Step[RegionSettings]):
     settings_class = RegionSettings
-    kind, stage, reads, shard_rows, batches = "regions", "regions", "images", 256, (8, 16)
+    kind = "regions"
+    stage = "regions"
+    reads = "images"
+    shard_rows = 256
+    batches = (8, 16)
 
     @classmethod
     def that_made(cls, made_by: Mapping[str, Any]) -> "Regions":
-        return regions_step(from_dict(RegionSettings, made_by["settings"]), revision=made_by["revision"])
+        settings = made_by["settings"]
+        if settings["extractor"] == "faster-rcnn":
+            settings = {"min_size": 0, **settings}
+        return regions_step(from_dict(RegionSettings, settings), revision=made_by["revision"])
+
+    def pinned(self, published: Table | None) -> Self:
+        """A table that was made with no least size stays so until `min_size` is set, since remaking it takes days."""
+        step = self
+        if published and self.settings.extractor == "faster-rcnn" and self.settings.min_size is None:
+            unfiltered = replace(self, settings=replace(self.settings, min_size=0))
+            if unfiltered.made_by["settings"] == published.made_by["settings"]:
+                step = unfiltered
+        return super(Regions, step).pinned(published)
 
     @property
     def made_by(self) -> dict[str, Any]:

@@ -1,87 +1,59 @@
 """CLIP's pooled embeddings and patch grids."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
+from ...accelerator import Frozen, accelerate
 from ...device import Hardware
-from ..kernels import Linear, attend
-from ..pixels import normalize, resize
-from .catalogue import Pretrained
-from .layers import blocks, split, unit
-
-_LONGEST_ASPECT = 8
+from ..pixels import RESIZERS, Normalize, noise
+from .catalogue import LIBRARIES, Checkpoint, Preprocessing, find_weights
+from .stock import load_image_tower
 
 
 class ImageEncoder:
     """Keeps no state between calls, so several threads can share it."""
 
-    def __init__(self, model: str, pretrained: str, revision: str | None, hardware: Hardware) -> None:
-        found = Pretrained.find(model, pretrained, revision)
-        self.interpolation = found.preprocessing["interpolation"]
-        self.tower = (_VisionTransformer if found.is_plain("vision_cfg") else _StockTower)(found, hardware)
+    def __init__(
+        self, model: str, pretrained: str, revision: str | None, hardware: Hardware, preprocessing: Preprocessing
+    ) -> None:
+        checkpoint = find_weights(model, pretrained, revision)
+        self.preprocessing = preprocessing
+        self.network = accelerate(
+            clip_images, checkpoint, preprocessing.mean, preprocessing.std, hardware=hardware, libraries=LIBRARIES
+        )
 
-    @torch.inference_mode()
-    def __call__(self, images: Iterable[Image], squash: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, images: Iterable[Image]) -> tuple[np.ndarray, np.ndarray]:
         """Returns unit embeddings (images, width) in float32, and grids (images, patches, channels) in float16."""
-        embeddings, grids = self.tower([self._square(image, squash) for image in images])
-        return unit(embeddings), grids.half().contiguous().cpu().numpy()
-
-    def _square(self, image: Image, squash: bool) -> Tensor:
-        side, mode = self.tower.side, self.interpolation
-        if squash:
-            return resize(image, side, side, mode)
-        short = min(image.size)
-        if max(image.size) > _LONGEST_ASPECT * short:
-            # Only the centre is kept, and a sliver scaled up whole would fill the memory.
-            left, top = (max(0, length - 3 * short) // 2 for length in image.size)
-            image = image.crop((left, top, image.width - left, image.height - top))
-        width, height = (int(side * length / short) for length in image.size)
-        top, left = round((height - side) / 2), round((width - side) / 2)
-        return resize(image, height, width, mode)[..., top : top + side, left : left + side]
+        resize = RESIZERS[self.preprocessing.resize]
+        height, width = self.network.notes["size"]
+        pixels = torch.stack([resize(image, height, width, self.preprocessing.interpolation) for image in images])
+        embeddings, grids = self.network(pixels)
+        return functional.normalize(embeddings).cpu().numpy(), grids.half().contiguous().cpu().numpy()
 
 
-class _StockTower:
-    def __init__(self, found: Pretrained, hardware: Hardware) -> None:
-        self.visual, self.hardware = found.stock.visual.to(hardware.device, hardware.dtype), hardware
-        self.normal, size = (found.preprocessing["mean"], found.preprocessing["std"]), self.visual.image_size
-        self.side = size if isinstance(size, int) else size[0]
+class ImageTower(nn.Module):
+    def __init__(self, visual: Any, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.normalize = Normalize(mean, std)
+        self.visual = visual
 
-    def __call__(self, pixels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        batch = normalize(pixels, *self.normal, self.hardware)
-        output = self.visual.forward_intermediates(batch, indices=1, normalize_intermediates=True)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.visual.forward_intermediates(self.normalize(pixels), indices=1, normalize_intermediates=True)
         return output["image_features"], output["image_intermediates"][-1].flatten(2).transpose(1, 2)
 
 
-class _VisionTransformer:
-    def __init__(self, found: Pretrained, hardware: Hardware) -> None:
-        config, tensors, self.hardware = found.config["vision_cfg"], found.tensors() / "visual", hardware
-        self.side, self.patch = config["image_size"], config["patch_size"]
-        self.heads = config["width"] // config.get("head_width", 64)
-        # Normalising folds into the patches' weights. Pixels then run from -128 to 127, which bfloat16 holds exactly.
-        mean, std = (255 * torch.tensor(found.preprocessing[name]) for name in ("mean", "std"))
-        weight = tensors["conv1.weight"].permute(0, 2, 3, 1) / std
-        self.patches = Linear(weight.flatten(1), (weight * (128 - mean)).sum((1, 2, 3)), hardware)
-        self.first, self.positions = (
-            tensors[name].to(hardware.device, hardware.dtype, copy=True)
-            for name in ("class_embedding", "positional_embedding")
-        )
-        self.first_norm, self.last_norm = (
-            (tensors / name).layer_norm(hardware.device, hardware.dtype) for name in ("ln_pre", "ln_post")
-        )
-        self.blocks = blocks(tensors, config["layers"], found.quick_gelu, hardware)
-        self.project = Linear(tensors["proj"].T, None, hardware)
+def clip_images(checkpoint: Checkpoint, mean: Sequence[float], std: Sequence[float]) -> Frozen:
+    visual = load_image_tower(checkpoint)
+    size = input_size(visual)
+    return Frozen(ImageTower(visual, mean, std), [(noise(2, *size),), (noise(1, *size),)], {"size": size})
 
-    def __call__(self, pixels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        size = self.patch
-        patches = torch.cat([p.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1) for p in pixels])
-        patches = patches.flatten(3).flatten(1, 2).to(self.hardware.device).to(self.hardware.dtype).sub_(128)
-        x = torch.cat([self.first.expand(len(patches), 1, -1), self.patches(patches)], dim=1)
-        x = self.first_norm(x + self.positions)
-        for block in self.blocks:
-            x = block.after(x, attend(*split(block.before(x), self.heads)))
-        x = self.last_norm(x)
-        return self.project(x[:, 0].contiguous()), x[:, 1:]
+
+def input_size(visual: Any) -> tuple[int, int]:
+    size = visual.image_size
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 from urllib.request import urlopen
 
-from huggingface_hub import cached_assets_path, hf_hub_download
+from huggingface_hub import cached_assets_path
 
 from ...errors import ModelError
-from ...weights import Weights, hub_weights, local_weights
+from ...weights import Weights, hub_file, local_weights
 
 VISUAL_GENOME = "unc-nlp/frcnn-vg-finetuned"
 
@@ -55,7 +55,7 @@ def find_weights(name: str, revision: str | None = None, config: str | None = No
     Raises unless detectron2 and every file can be had. With a revision, they must still be those files.
     """
     zoo_configs = _detectron2_folder() / "model_zoo" / "configs"
-    config = config or _zoo_name(name)
+    config = config or zoo_name(name)
     settings = None if config is None else _read_config(config, zoo_configs)
     weights = _weights(name, revision and revision.partition("+")[0])
     objects, attributes = (_names(weights.path.parent / file, config is None) for file in (OBJECTS, ATTRIBUTES))
@@ -79,7 +79,7 @@ def _detectron2_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def _zoo_name(text: str) -> str | None:
+def zoo_name(text: str) -> str | None:
     name = text.removesuffix(".yaml")
     return name if name in ZOO else None
 
@@ -94,7 +94,7 @@ def _read_config(config: str, zoo_configs: Path) -> dict[str, Any]:
             return Path(filename).open(encoding="utf-8-sig")
 
     path = Path(config).expanduser()
-    if not path.is_file() and (name := _zoo_name(config)):
+    if not path.is_file() and (name := zoo_name(config)):
         path = zoo_configs / f"{name}.yaml"
     try:
         return dict(LocalConfig.load_yaml_with_base(str(path), allow_unsafe=False))
@@ -109,7 +109,7 @@ def _weights(name: str, revision: str | None) -> Weights:
     path = Path(name).expanduser()
     if path.is_file():
         return local_weights(path, revision)
-    if model := _zoo_name(name):
+    if model := zoo_name(name):
         number, md5 = ZOO[model]
         url = f"{ZOO_URL}/{model}/{number}/model_final_{md5}.pkl"
         remedy = f"give its path as the weights, with {model} as the config"
@@ -121,7 +121,7 @@ def _weights(name: str, revision: str | None) -> Weights:
             f"There is no weights file {name}. Give a file, a hub id such as {VISUAL_GENOME}, "
             f"or a C4 model from detectron2's zoo: {', '.join(ZOO)}"
         )
-    return hub_weights(name, lambda: str(hf_hub_download(name, "pytorch_model.bin", revision=revision)))
+    return hub_file(name, "pytorch_model.bin", revision=revision)
 
 
 def _names(path: Path, fetch: bool) -> list[str] | None:

@@ -1,59 +1,81 @@
-"""A loaded detectron2 C4 model, frozen into the device's fastest kernels."""
+"""A loaded detectron2 C4 model, with its convolutions in the accelerator. Boxes and scores are always float32."""
+
+# pyright: reportMissingImports=false
 
 import warnings
+from dataclasses import dataclass, field
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ...accelerator import Frozen, accelerate
 from ...device import Hardware
-from ..kernels import Bottleneck, Conv
-from .architecture import CaffeStem
 from .pooling import aligned_crops, max_crops
 
 # detectron2's anchor generator relies on meshgrid's default, which a user can do nothing about.
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 # On a CPU, res5's maps for a few boxes stay in the cache. A GPU wants many at once.
-_CPU_BOXES, _GPU_BOXES = 12, 300
+_CPU_BOXES = 12
+_GPU_BOXES = 300
+
+
+@dataclass(frozen=True)
+class Loaded:
+    revision: str  # of the weights and the config
+    model: Any = field(repr=False)
+    config: Any = field(repr=False)
 
 
 class Network:
-    """The convolutions run in the hardware's precision. Boxes and scores are always float32."""
+    def __init__(self, loaded: Loaded, hardware: Hardware) -> None:
+        self.backbone = accelerate(rcnn_backbone, loaded, hardware=hardware, libraries=["detectron2"])
+        self.res5 = accelerate(rcnn_res5, loaded, hardware=hardware, libraries=["detectron2"])
+        self.proposer = loaded.model.proposal_generator.to(hardware.device)
+        self.predictor = loaded.model.roi_heads.box_predictor.to(hardware.device)
+        self.stride = loaded.model.backbone.output_shape()["res4"].stride
+        self.crops = _cropper(loaded.config.MODEL.ROI_BOX_HEAD, hardware)
 
-    def __init__(self, stock: Any, config: Any, hardware: Hardware) -> None:
-        self.hardware = hardware
-        stem, heads = stock.backbone.stem, stock.roi_heads
-        blocks = (block for stage in stock.backbone.stages for block in stage)
-        self.backbone = nn.Sequential(_stem(stem, hardware), *(_block(block, hardware) for block in blocks))
-        self.res5 = nn.Sequential(*(_block(block, hardware) for block in heads.res5))
-        self.predictor = heads.box_predictor.to(hardware.device)
-        self.proposer = stock.proposal_generator.to(hardware.device)
-        hidden = [layer for layer in self.proposer.rpn_head.conv.modules() if isinstance(layer, nn.Conv2d)]
-        self.proposer_trunk = nn.Sequential(*(Conv(layer, None, True, hardware) for layer in hidden))
-        self.proposer.rpn_head.conv = nn.Identity()
-        self.mean, self.std = stock.pixel_mean.to(hardware.device), stock.pixel_std.to(hardware.device)
-        self.stride = stock.backbone.output_shape()["res4"].stride
-        self.crops = _cropper(config.MODEL.ROI_BOX_HEAD, hardware)
+    def maps(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """res4, and the proposal head's hidden map. Pixels are (1, 3, height, width), in the model's channel order."""
+        maps, hidden = self.backbone(pixels)
+        return maps, hidden
 
-    def maps(self, pixels: Tensor) -> Tensor:
-        """res4 of (1, 3, height, width) pixels from 0 to 255, in the model's own channel order."""
-        pixels = (pixels.to(self.hardware.device) - self.mean) / self.std
-        return self.backbone(pixels.to(self.hardware.dtype, memory_format=torch.channels_last))
+    def candidates(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Every anchor's box (anchors, 4), and its objectness (anchors,)."""
+        head = self.proposer.rpn_head
+        (anchors,) = self.proposer.anchor_generator([hidden])
+        deltas = head.anchor_deltas(hidden).permute(0, 2, 3, 1).reshape(-1, 4)
+        objectness = head.objectness_logits(hidden).permute(0, 2, 3, 1).flatten()
+        return self.proposer.box2box_transform.apply_deltas(deltas, anchors.tensor), objectness
 
-    def propose(self, maps: Tensor, size: tuple[int, int]) -> Tensor:
+    def propose(self, hidden: Tensor, size: tuple[int, int], min_side: float) -> Tensor:
         """(proposals, 4) in the pixels of an input of this (height, width)."""
-        hidden = self.proposer_trunk(maps).float()
-        proposals, _ = self.proposer(SimpleNamespace(image_sizes=[size]), {"res4": hidden})
-        return proposals[0].proposal_boxes.tensor
+        from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
+
+        boxes, objectness = self.candidates(hidden)
+        # The original drops small boxes before it takes the best few thousand, and detectron2 only after.
+        inside = torch.minimum(boxes.clamp(min=0), boxes.new_tensor(size[::-1] * 2))
+        large = (inside[:, 2:] - inside[:, :2]).amin(1) >= min_side
+        proposer = self.proposer
+        (found,) = find_top_rpn_proposals(
+            [boxes[large][None]],
+            [objectness[large][None]],
+            [size],
+            proposer.nms_thresh,
+            proposer.pre_nms_topk[False],
+            proposer.post_nms_topk[False],
+            proposer.min_box_size,
+            training=False,
+        )
+        return found.proposal_boxes.tensor
 
     def describe(self, maps: Tensor, boxes: Tensor) -> Tensor:
         """(boxes, 2048): the mean of res5 over each box."""
         crops = self.crops(maps[0].permute(1, 2, 0).contiguous(), boxes / self.stride)
-        described = (self.res5(crop.permute(0, 3, 1, 2)).permute(0, 2, 3, 1) for crop in crops)
-        return torch.cat([cells.flatten(1, 2).mean(1).float() for cells in described])
+        return torch.cat([self.res5(crop)[0] for crop in crops])
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
         """Each box's class probabilities, and its attribute if there are any. Background comes last."""
@@ -65,38 +87,42 @@ class Network:
         return logits.softmax(-1)[:, :-1], head.attr_score(head.fc_attr(joined).relu())[:, :-1].argmax(-1)
 
 
-class _Unfused(nn.Module):
-    """Runs a part that cannot be folded, such as group norm or a deformable convolution, as it is."""
-
-    def __init__(self, stock: nn.Module, hardware: Hardware) -> None:
+class Backbone(nn.Module):
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.stock = stock.to(hardware.device)
+        self.mean = nn.Buffer(model.pixel_mean)
+        self.std = nn.Buffer(model.pixel_std)
+        self.resnet = model.backbone
+        self.proposal_trunk = model.proposal_generator.rpn_head.conv
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.stock(x.float().contiguous()).to(x.dtype, memory_format=torch.channels_last)
-
-
-def _folds(conv: Any) -> bool:
-    return isinstance(conv, nn.Conv2d) and hasattr(getattr(conv, "norm", None), "running_var")
-
-
-def _stem(stem: Any, hardware: Hardware) -> nn.Module:
-    if not _folds(stem.conv1):
-        return _Unfused(stem, hardware)
-    pool = stem.pool if isinstance(stem, CaffeStem) else nn.MaxPool2d(3, stride=2, padding=1)
-    return nn.Sequential(Conv(stem.conv1, stem.conv1.norm, True, hardware), pool)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        maps = self.resnet((pixels - self.mean) / self.std)["res4"]
+        return maps, self.proposal_trunk(maps)
 
 
-def _block(block: Any, hardware: Hardware) -> nn.Module:
-    if not _folds(block.conv2) or not hasattr(block, "conv3"):
-        return _Unfused(block, hardware)
-    first, second, third = (Conv(c, c.norm, True, hardware) for c in (block.conv1, block.conv2, block.conv3))
-    shortcut = block.shortcut and Conv(block.shortcut, block.shortcut.norm, False, hardware)
-    return Bottleneck(first, second, third, shortcut)
+class Res5(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.blocks = model.roi_heads.res5
+
+    def forward(self, crops: Tensor) -> Tensor:
+        """(boxes, size, size, channels) to (boxes, 2048)."""
+        return self.blocks(crops.permute(0, 3, 1, 2)).mean((2, 3))
+
+
+def rcnn_backbone(loaded: Loaded) -> Frozen:
+    return Frozen(Backbone(loaded.model), [(255 * torch.rand(1, 3, *size),) for size in ((64, 96), (77, 50))])
+
+
+def rcnn_res5(loaded: Loaded) -> Frozen:
+    size = loaded.config.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
+    channels = loaded.model.backbone.output_shape()["res4"].channels
+    return Frozen(Res5(loaded.model), [(torch.rand(boxes, size, size, channels),) for boxes in (2, 1)])
 
 
 def _cropper(head: Any, hardware: Hardware) -> partial:
-    size, batch = head.POOLER_RESOLUTION, _CPU_BOXES if hardware.device.type == "cpu" else _GPU_BOXES
+    size = head.POOLER_RESOLUTION
+    batch = _CPU_BOXES if hardware.device.type == "cpu" else _GPU_BOXES
     if head.POOLER_TYPE == "ROIPool":
         return partial(max_crops, size=size, batch=batch)
     centred = head.POOLER_TYPE == "ROIAlignV2"

@@ -72,7 +72,7 @@ def test_fitting_leaves_torchs_thread_count_alone():
 import torch
 torch.set_num_threads(5)
 assert torch.get_num_threads() == 5
-from tests.models.test_concepts import blobs, fit_concepts
+from tests.models.concepts.test_concepts import blobs, fit_concepts
 fit_concepts(*blobs(40)[:2])
 assert torch.get_num_threads() == 5
 """

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from PIL import Image
 from torch.nn.functional import cosine_similarity
 from torchvision.ops import nms
 
+from capmill.models.accelerator import accelerate
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
 from capmill.models.extractors.faster_rcnn import FasterRcnn, input_size, surviving_scores
+from capmill.models.extractors.rcnn import network
 from capmill.models.extractors.rcnn.files import OBJECTS
 
 from . import seeded_detector as seeded
@@ -49,6 +52,12 @@ def assert_equals_stock(weights, config, image):
     np.testing.assert_allclose(regions.scores, scores[:36].numpy(), atol=1e-3)
     np.testing.assert_allclose(regions.features, features[kept].numpy(), rtol=1e-3, atol=1e-4)
     return regions, probabilities[kept].argmax(1).tolist()
+
+
+@pytest.fixture
+def unconverted(monkeypatch):
+    """For tests of what happens around the convolutions, each of which would spend seconds on converting them."""
+    monkeypatch.setattr(network, "accelerate", partial(accelerate, convert=False))
 
 
 @pytest.fixture(scope="module")
@@ -132,16 +141,27 @@ def test_visual_genome_shrinks_pictures_without_antialiasing(visual_genome):
 
 
 @pytest.mark.detectron2
+def test_small_proposals_are_dropped_by_their_size_in_the_original(visual_genome):
+    def sides(image, min_size):
+        boxes = detector(visual_genome, size=96, proposals=40, min_size=min_size).propose(image).boxes
+        return (boxes[:, 2:] - boxes[:, :2]).amin(1)
+
+    for image in (picture(64, 48), picture(160, 120)):  # one is enlarged, and one shrunk
+        assert sides(image, 0).min() < 16 <= sides(image, 16).min() + 1e-3 < 24
+    assert len(sides(picture(8, 8), 16))
+
+
+@pytest.mark.detectron2
 def test_bfloat16_stays_within_cosine_099(visual_genome):
     pixels = torch.from_numpy(np.array(picture())).permute(2, 0, 1)[None].float()
     boxes = torch.tensor([[0, 0, 200, 150], [20, 30, 90, 60], [120, 10, 140, 140.0]])
     networks = (detector(visual_genome, hardware=Hardware.choose("cpu", p)).network for p in ("float32", "bfloat16"))
-    exact, fast = (network.describe(network.maps(pixels), boxes) for network in networks)
+    exact, fast = (each.describe(each.maps(pixels)[0], boxes) for each in networks)
     assert cosine_similarity(exact - exact.mean(0), fast - exact.mean(0)).min() > 0.99
 
 
 @pytest.mark.detectron2
-def test_anchors_in_the_file_are_used(narrow, tmp_path):
+def test_anchors_in_the_file_are_used(narrow, tmp_path, unconverted):
     weights = torch.load(narrow[0])["model"]
     weights["proposal_generator.anchor_generator.cell_anchors.0"] = torch.tensor([[0, 0, 8, 8.0]] * 15)
     torch.save(weights, tmp_path / "model.pth")
@@ -169,7 +189,7 @@ def test_neighbours_threads_and_odd_shapes_change_nothing(narrow):
 
 
 @pytest.mark.detectron2
-def test_label_names_come_from_beside_the_weights(tmp_path):
+def test_label_names_come_from_beside_the_weights(tmp_path, unconverted):
     files = seeded.write_narrow(tmp_path, ROI_HEADS={"NUM_CLASSES": 2})
     numbers = detector(*files)([picture()])[0].labels
     (tmp_path / OBJECTS).write_text("cat\ndog\n")
