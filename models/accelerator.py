@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from . import accelerator_cpu
 from .cache import cache_path
-from .device import Hardware
+from .device import Hardware, to_device
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,7 @@ class Eager:
 
     @torch.no_grad()
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        device = self.hardware.device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.hardware.dtype == torch.bfloat16):
-            result = self.module(*(tensor.to(device) for tensor in inputs))
+        with self.hardware.autocast():
+            result = self.module(*(to_device(tensor, self.hardware.device) for tensor in inputs))
         outputs = (result,) if isinstance(result, Tensor) else result
         return tuple(output.float() if output.is_floating_point() else output for output in outputs)

@@ -5,22 +5,21 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
-from bertopic import BERTopic
-from bertopic.cluster import BaseCluster
-from bertopic.dimensionality import BaseDimensionalityReduction
-from bertopic.vectorizers import ClassTfidfTransformer
 from hdbscan import HDBSCAN
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 from sklearn.metrics.pairwise import cosine_similarity
-from umap import UMAP
 
 from .vectors import fit_matrix
 
-NEIGHBOURS, DIMENSIONS, DIVERSITY = 15, 5, 0.3
-EXEMPLARS, KEYWORDS = 9, 10
+NEIGHBOURS = 15
+DIMENSIONS = 5
+DIVERSITY = 0.3
+EXEMPLARS = 9
+KEYWORDS = 10
 OUTLIER = -1
 _FEWEST_FOR_UMAP = 16
 # BERTopic fails on fewer than two words in all. No cleaned token can be one of these.
@@ -46,6 +45,7 @@ def fit_concepts(
     seed: int = 0,
 ) -> Concepts:
     """`words` holds each image's cleaned captions. `points`, if given, are clustered instead of the embeddings."""
+    _start_numba()
     # Copies of one picture would count as a dense cluster, and give HDBSCAN distances of zero.
     distinct, first, copies = np.unique(
         embeddings if points is None else points, axis=0, return_index=True, return_inverse=True
@@ -57,6 +57,13 @@ def fit_concepts(
     exemplars = [group[_exemplars(embeddings[group])].tolist() for group in members]
     centres = np.stack([embeddings[chosen].mean(0) for chosen in exemplars])
     return Concepts(fit_matrix(embeddings[first], centres), keywords, exemplars, topics[copies.ravel()])
+
+
+def _start_numba() -> None:
+    """Numba shares its OpenMP with torch, and resets the thread count as it starts: so before UMAP is imported."""
+    threads = torch.get_num_threads()
+    numba.get_num_threads()
+    torch.set_num_threads(threads)
 
 
 def cluster(points: np.ndarray, min_cluster_size: int, selection: str, seed: int) -> np.ndarray:
@@ -72,6 +79,8 @@ def cluster(points: np.ndarray, min_cluster_size: int, selection: str, seed: int
 
 def reduce(points: np.ndarray, seed: int) -> np.ndarray:
     """UMAP under the cosine distance, on unit vectors."""
+    from umap import UMAP
+
     neighbours = min(NEIGHBOURS, max(4, len(points) // 8))
     # Exact neighbours from a matrix product take less time than compiling UMAP's approximate search does.
     vectors = torch.tensor(points)
@@ -93,6 +102,11 @@ def reduce(points: np.ndarray, seed: int) -> np.ndarray:
 
 def _name(labels: np.ndarray, words: list[str], points: np.ndarray) -> tuple[np.ndarray, list[list[str]]]:
     """BERTopic numbers the clusters by size, and finds the words that set each one's captions apart."""
+    from bertopic import BERTopic
+    from bertopic.cluster import BaseCluster
+    from bertopic.dimensionality import BaseDimensionalityReduction
+    from bertopic.vectorizers import ClassTfidfTransformer
+
     stages: dict[str, Any] = {"umap_model": BaseDimensionalityReduction(), "hdbscan_model": BaseCluster()}
     model = BERTopic(
         **stages,

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...models.errors import ModelError
 from ...storage import shards
 from ...storage.folder import Folder
 from ...storage.images import UnreadableError, load_image, read_image
@@ -20,14 +21,21 @@ from ...storage.sql import query
 from ...storage.store import Store
 from ...training.settings import VocabularySettings
 from ..build.step import Report, no_report
-from ..stages.clip import ClipSettings
+from ..stages.clip import ClipCaptions, ClipSettings
 from .resemblance import resemblance
 from .search import embedded_images
 
 # CLIP proposes pairs: each picture's nearest in another split, and those almost as near. Their pixels decide.
-_LEAST_COSINE, _ALMOST, _CANDIDATES = 0.8, 0.02, 3
+_LEAST_COSINE = 0.8
+_ALMOST = 0.02
+_CANDIDATES = 3
 _LEAST_COSINE_UNSEEN = 0.95  # decides instead where a file cannot be read
-_BLOCK_CELLS, _MOST_THREADS = 2**24, 4
+_BLOCK_CELLS = 2**24
+_MOST_THREADS = 4
+# For each pair of pictures that a limited audit may compare:
+_PICTURES_SEARCHED = 10
+_CAPTIONS_CHECKED = 100
+_THE_REST = "`capmill audit` checks them all."
 _UNREAD = (
     "{:,} pairs of similar pictures could not be compared, because a file cannot be read. Only the closest are listed, "
     "as unconfirmed. If the dataset has moved, build again from its new place."
@@ -66,6 +74,12 @@ class Duplicate(NamedTuple):
     other_split: str
 
 
+class _Pair(NamedTuple):
+    one: dict[str, str]  # rows of `images`
+    other: dict[str, str]
+    cosine: float
+
+
 class Misfit(NamedTuple):
     caption_id: str
     image_id: str
@@ -93,14 +107,18 @@ class Audit:
     notes: list[str] = field(default_factory=list)
 
 
-def audit(store: Store, snapshot: Snapshot, settings: AuditSettings, report: Report = no_report) -> Audit:
+def audit(
+    store: Store, snapshot: Snapshot, settings: AuditSettings, report: Report = no_report, *, limit: int | None = None
+) -> Audit:
+    """A `limit` bounds the cost: it is the most pairs of pictures to compare, and the other checks scale with it."""
     found = Audit(list(_exact_duplicates(store.read(snapshot.tables["images"]))))
     if "clip" in snapshot.tables:
         images, embeddings = embedded_images(store, snapshot)
-        near, unread = _near_duplicates(images, embeddings, Folder(snapshot.images_root), settings, report)
-        found.duplicates += near
-        found.notes += [_UNREAD.format(unread)] if unread else []
-        found.misfits = sorted(_misfits(store, snapshot, images, embeddings, settings), key=lambda m: (m.fit, m))
+        pairs = _pairs(images, embeddings, limit, found.notes)
+        found.duplicates += _near_duplicates(pairs, Folder(snapshot.images_root), settings, report, found.notes)
+        if "caption_clip" in snapshot.tables:
+            fits = _fits(store, snapshot, images, embeddings, limit, found.notes)
+            found.misfits = _misfits(fits, snapshot.tables["caption_clip"], settings, found.notes)
     if "tokens" in snapshot.tables:
         rows = query(store, _WORDS, {"least": settings.min_count}, snapshot.number).to_pylist()
         found.vocabulary = [Coverage(**row) for row in rows]
@@ -118,15 +136,33 @@ def _exact_duplicates(images: pa.Table) -> Iterator[Duplicate]:
         yield from (Duplicate("exact", 1.0, *copy, *first) for copy in group if copy[1] != first[1])
 
 
+def _pairs(images: pa.Table, embeddings: np.ndarray, limit: int | None, notes: list[str]) -> list[_Pair]:
+    """Pictures of two splits whose embeddings are close, the closest first."""
+    splits = images["split"].to_numpy()
+    members = sorted((np.flatnonzero(splits == split) for split in sorted(set(splits))), key=len)
+    most = limit and limit * _PICTURES_SEARCHED
+    if most and any(len(smaller) > most for smaller in members[:-1]):
+        notes.append(f"Near duplicates were looked for among {most:,} pictures of each smaller split. {_THE_REST}")
+    rows = images.select(["image_id", "split", "key", "path"]).to_pylist()
+    pairs = [
+        _Pair(rows[one], rows[other], cosine)
+        for smaller, larger in combinations(members, 2)
+        for one, other, cosine in _nearest(embeddings, smaller[:most], larger)
+        if rows[one]["key"] != rows[other]["key"]
+    ]
+    pairs.sort(key=lambda pair: -pair.cosine)
+    if limit and len(pairs) > limit:
+        notes.append(f"Of {len(pairs):,} pairs of similar pictures, the closest {limit:,} were compared. {_THE_REST}")
+    return pairs[:limit]
+
+
 def _near_duplicates(
-    images: pa.Table, embeddings: np.ndarray, pictures: Folder, settings: AuditSettings, report: Report
-) -> tuple[list[Duplicate], int]:
-    """Also returns how many pairs had a file that could not be read."""
-    rows, found, unread = images.select(["image_id", "split", "key", "path"]).to_pylist(), [], 0
-    pairs = [(rows[a], rows[b], cosine) for a, b, cosine in _candidates(embeddings, images["split"].to_numpy())]
-    pairs = [(one, other, cosine) for one, other, cosine in pairs if one["key"] != other["key"]]
+    pairs: list[_Pair], pictures: Folder, settings: AuditSettings, report: Report, notes: list[str]
+) -> list[Duplicate]:
+    found = []
+    unread = 0
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        scores = pool.map(lambda pair: _compare(pictures, pair[0]["path"], pair[1]["path"]), pairs)
+        scores = pool.map(lambda pair: _compare(pictures, pair.one["path"], pair.other["path"]), pairs)
         for done, ((one, other, cosine), score) in enumerate(zip(pairs, scores, strict=True), 1):
             names = one["image_id"], one["split"], other["image_id"], other["split"]
             if score is None:
@@ -136,7 +172,9 @@ def _near_duplicates(
             elif score >= settings.min_resemblance:
                 found.append(Duplicate("near", score, *names))
             report("pairs", done, len(pairs))
-    return sorted(found, key=lambda duplicate: (duplicate.kind, -duplicate.score, duplicate)), unread
+    if unread:
+        notes.append(_UNREAD.format(unread))
+    return sorted(found, key=lambda duplicate: (duplicate.kind, -duplicate.score, duplicate))
 
 
 def _compare(pictures: Folder, *paths: str) -> float | None:
@@ -146,32 +184,57 @@ def _compare(pictures: Folder, *paths: str) -> float | None:
         return None
 
 
-def _candidates(embeddings: np.ndarray, splits: np.ndarray) -> Iterator[tuple[int, int, float]]:
-    """The smaller of each two splits is searched for in the larger, a block at a time, so memory stays linear."""
-    members = sorted((np.flatnonzero(splits == split) for split in sorted(set(splits))), key=len)
-    for smaller, larger in combinations(members, 2):
-        among, size = embeddings[larger], max(1, _BLOCK_CELLS // len(larger))
-        for block in np.split(smaller, range(size, len(smaller), size)):
-            for one, cosines in zip(block.tolist(), embeddings[block] @ among.T, strict=True):
-                near = np.flatnonzero(cosines >= max(_LEAST_COSINE, cosines.max() - _ALMOST))
-                for other in near[np.argsort(-cosines[near], kind="stable")[:_CANDIDATES]]:
-                    yield one, int(larger[other]), float(cosines[other])
+def _nearest(embeddings: np.ndarray, sought: np.ndarray, among: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    """Searches a block of pictures at a time, so that memory stays linear."""
+    searched = embeddings[among]
+    size = max(1, _BLOCK_CELLS // len(among))
+    for block in np.split(sought, range(size, len(sought), size)):
+        for one, cosines in zip(block.tolist(), embeddings[block] @ searched.T, strict=True):
+            near = np.flatnonzero(cosines >= max(_LEAST_COSINE, cosines.max() - _ALMOST))
+            for other in near[np.argsort(-cosines[near], kind="stable")[:_CANDIDATES]]:
+                yield one, int(among[other]), float(cosines[other])
 
 
-def _misfits(
-    store: Store, snapshot: Snapshot, images: pa.Table, embeddings: np.ndarray, settings: AuditSettings
-) -> Iterator[Misfit]:
-    """A shard of caption embeddings at a time."""
+def _fits(
+    store: Store, snapshot: Snapshot, images: pa.Table, embeddings: np.ndarray, limit: int | None, notes: list[str]
+) -> Iterator[pa.Table]:
+    """Captions with their cosine to their picture, a shard of caption embeddings at a time."""
     places = images.select(["image_id", "split"]).append_column("place", pa.array(np.arange(len(images))))
     captions = store.read(snapshot.tables["captions"]).join(places, "image_id", join_type="inner")
-    for shard in snapshot.tables["caption_clip"].shards if "caption_clip" in snapshot.tables else ():
+    checked = 0
+    for shard in snapshot.tables["caption_clip"].shards:
+        if limit and limit * _CAPTIONS_CHECKED <= checked < len(captions):
+            notes.append(f"The fit of {checked:,} of the {len(captions):,} captions was checked. {_THE_REST}")
+            return
         held = shards.read(store.root, shard.path)
         inside = captions.filter(pc.field("key").isin(held["key"]))
         if len(inside):
             said = shards.vectors(shards.lookup(held, inside["key"])["embedding"])
             fits = np.einsum("ij,ij->i", said, embeddings[inside["place"].to_numpy()])
-            for row in inside.append_column("fit", pa.array(fits)).filter(fits < settings.min_fit).to_pylist():
-                yield Misfit(row["caption_id"], row["image_id"], row["split"], row["fit"], row["raw"])
+            checked += len(inside)
+            yield inside.append_column("fit", pa.array(fits))
+
+
+def _misfits(fits: Iterator[pa.Table], embedded: Table, settings: AuditSettings, notes: list[str]) -> list[Misfit]:
+    """A caption that CLIP cuts is not judged, since its fit is that of its beginning."""
+    clip = ClipCaptions.that_made(embedded.made_by)
+    found = []
+    unjudged = 0
+    for captions in fits:
+        try:
+            cut = clip.cuts(captions["raw"].to_pylist())
+        except ModelError as error:
+            notes.append(f"The captions' fit was not checked, for want of CLIP's tokeniser: {error}.")
+            return []
+        unjudged += int(cut.sum())
+        for row in captions.filter(~cut & (captions["fit"].to_numpy() < settings.min_fit)).to_pylist():
+            found.append(Misfit(row["caption_id"], row["image_id"], row["split"], row["fit"], row["raw"]))
+    if unjudged:
+        notes.append(
+            f"{unjudged:,} captions are longer than the {clip.tokenizer.length} tokens that CLIP reads, "
+            "so their fit was not judged."
+        )
+    return sorted(found, key=lambda misfit: (misfit.fit, misfit))
 
 
 def _notes(store: Store, snapshot: Snapshot, settings: AuditSettings) -> Iterator[str]:

@@ -4,7 +4,9 @@ import numpy as np
 from numpy import fft
 from PIL import Image
 
-_SIDE, _SMALLEST_CROP, _KEPT_SIDE = 32, 0.55, 96
+_SIDE = 32
+_SMALLEST_CROP = 0.55
+_KEPT_SIDE = 96
 
 
 def resemblance(first: Image.Image, second: Image.Image) -> float:
@@ -15,9 +17,11 @@ def resemblance(first: Image.Image, second: Image.Image) -> float:
 
 def _best_fit(part: Image.Image, whole: Image.Image) -> float:
     sizes = list(_sizes(part.width / part.height / (whole.width / whole.height)))
-    (edges,), patterns = _edges(whole, [(_SIDE, _SIDE)]), _edges(part, sizes)
+    (edges,) = _edges(whole, [(_SIDE, _SIDE)])
+    patterns = _edges(part, sizes)
     products = fft.irfft2((fft.rfft2(edges) * fft.rfft2(patterns).conj()).sum(1))
-    energy, best = np.pad(np.square(edges).sum(0).cumsum(0).cumsum(1), (1, 0)), 0.0
+    energy = np.pad(np.square(edges).sum(0).cumsum(0).cumsum(1), (1, 0))  # a summed-area table
+    best = 0.0
     for (width, height), product, own in zip(sizes, products, np.square(patterns).sum((1, 2, 3)), strict=True):
         rows = energy[height - 2 :] - energy[: 2 - height]
         covered = np.maximum(rows[:, width - 2 :] - rows[:, : 2 - width], 0)

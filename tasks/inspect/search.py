@@ -19,6 +19,8 @@ from ...storage.store import Store
 from ..build.step import ComputeSettings
 from ..stages.clip import ClipImages
 
+log = logging.getLogger(__name__)
+
 
 def search(
     store: Store,
@@ -39,6 +41,10 @@ def search(
         raise DataError(f"{store} has no {split} images. Its splits: {', '.join(images['split'].unique().to_pylist())}")
     step = ClipImages.that_made(snapshot.tables["clip"].made_by)
     if image is None:
+        if step.cuts([str(text)])[0]:
+            log.warning(
+                f"CLIP reads only the first {step.tokenizer.length} tokens of the text, and the rest is left out"
+            )
         target = step.embed_texts([str(text)], ComputeSettings())[0]
     else:
         target = _example(os.fspath(image), images, embeddings, step)
@@ -57,9 +63,7 @@ def embedded_images(store: Store, snapshot: Snapshot) -> tuple[pa.Table, np.ndar
     if not len(images):
         raise DataError(f"No image of {store} has an embedding. Run: capmill build --store DIR --stages clip")
     if missing := len(everything) - len(images):
-        logging.getLogger(__name__).warning(
-            f"{missing:,} images have no embedding, and are left out. To add them, build with --stages clip"
-        )
+        log.warning(f"{missing:,} images have no embedding, and are left out. To add them, build with --stages clip")
     return images, read_vectors(store, clip, "embedding", images["key"].to_pylist())
 
 

@@ -59,7 +59,7 @@ class _ClipStep(Step[ClipSettings]):
         return not is_local(self.settings.model, self.settings.pretrained)
 
     def find_revision(self) -> str:
-        return self._checkpoint().revision
+        return catalogue.find_weights(self.settings.model, self.settings.pretrained, self.revision).revision
 
     def check(self, captions: list[str]) -> None:
         """The pictures come first and can take hours, so a tokeniser that cannot load must fail now."""
@@ -69,7 +69,7 @@ class _ClipStep(Step[ClipSettings]):
     def tokenizer(self) -> "Tokenizer":
         from ...models.extractors.clip.tokenizer import load_tokenizer
 
-        return load_tokenizer(self._checkpoint())
+        return load_tokenizer(catalogue.find_architecture(self.settings.model, self.settings.pretrained, self.revision))
 
     def cuts(self, texts: Sequence[str]) -> np.ndarray:
         """Whether each text is longer than CLIP reads, so that its embedding is of its beginning alone."""
@@ -87,9 +87,6 @@ class _ClipStep(Step[ClipSettings]):
         places = {text: place for place, text in enumerate(sorted(set(texts)))}
         embeddings = np.concatenate([encode(batch) for batch in in_batches(list(places), ClipCaptions.batches[0])])
         return embeddings[[places[text] for text in texts]]
-
-    def _checkpoint(self) -> catalogue.Checkpoint:
-        return catalogue.find_weights(self.settings.model, self.settings.pretrained, self.revision)
 
 
 class ClipImages(_ClipStep):

@@ -77,6 +77,11 @@ def find_weights(model: str, pretrained: str, revision: str | None = None) -> Ch
     return Checkpoint(model, weights.revision, weights.path, config=config)
 
 
+def find_architecture(model: str, pretrained: str, revision: str | None) -> Checkpoint:
+    """Enough to choose a tokeniser by. For a tag, it downloads no weights."""
+    return Checkpoint(model, "", Path()) if _tag(model, pretrained) else find_weights(model, pretrained, revision)
+
+
 def find_preprocessing(model: str, pretrained: str, revision: str | None, given: dict[str, Any]) -> Preprocessing:
     """What the weights were trained with, but for the fields that are `given`. Raises where that cannot be known."""
     options = _possible_preprocessing(model, pretrained, revision)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ...accelerator import Frozen, accelerate
 from ...device import Hardware
-from .catalogue import LIBRARIES, Checkpoint, find_weights
+from .catalogue import LIBRARIES, Checkpoint, find_architecture, find_weights
 from .packing import pack
 from .stock import load_model
 from .tokenizer import BytePairTokenizer, load_tokenizer
@@ -23,8 +23,11 @@ class TextEncoder:
 
     def __init__(self, model: str, pretrained: str, revision: str | None, hardware: Hardware) -> None:
         checkpoint = find_weights(model, pretrained, revision)
-        self.tokenizer = load_tokenizer(checkpoint)
-        self.network = accelerate(clip_texts, checkpoint, hardware=hardware, libraries=(*LIBRARIES, "transformers"))
+        architecture = find_architecture(model, pretrained, checkpoint.revision)
+        self.tokenizer = load_tokenizer(architecture)
+        self.network = accelerate(
+            clip_texts, checkpoint, architecture, hardware=hardware, libraries=(*LIBRARIES, "transformers")
+        )
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Returns unit embeddings (texts, width) in float32. Fastest when many of the texts begin alike."""
@@ -56,10 +59,10 @@ class PaddedTower(nn.Module):
         return self.clip.encode_text(tokens)
 
 
-def clip_texts(checkpoint: Checkpoint) -> Frozen:
+def clip_texts(checkpoint: Checkpoint, architecture: Checkpoint) -> Frozen:
     clip = load_model(checkpoint)
     del clip.visual
-    tokenizer = load_tokenizer(checkpoint)
+    tokenizer = load_tokenizer(architecture)
     packed = isinstance(tokenizer, BytePairTokenizer) and _can_pack(clip)
     lay_out = _packed if packed else _padded
     texts = (["a dog " * 99, "two cats " * 99, "a bird"], ["a man on a horse"])

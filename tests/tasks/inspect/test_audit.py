@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from capmill.api import DataError, open_store
+from capmill.storage.store import Store
 from capmill.tasks.inspect import audit
 from capmill.tasks.inspect.resemblance import resemblance
 
@@ -60,6 +61,22 @@ def test_blocks_do_not_change_the_result(planted, monkeypatch):
     whole = open_store(planted).audit()
     monkeypatch.setattr(audit, "_BLOCK_CELLS", 25)
     assert open_store(planted).audit() == whole
+
+
+def test_a_limit_keeps_the_closest_pairs_and_says_so(planted):
+    store = Store.at(planted)
+    whole, limited = (audit.audit(store, store.snapshot(), audit.AuditSettings(), limit=n) for n in (None, 1))
+    assert set(limited.duplicates) < set(whole.duplicates) and len(limited.duplicates) == 2
+    assert "the closest 1 were compared" in limited.notes[0]
+
+
+def test_a_caption_that_clip_cuts_is_counted_and_not_judged(planted, tmp_path, build):
+    dataset = shutil.copytree(planted.with_name("dataset"), tmp_path / "dataset")
+    write_list(dataset, {"0.jpg": STRAY}, {"1.jpg": f"{STRAY}, " * 10 + "and two dogs on a road"})
+    build(dataset, tmp_path / "store", ["clean", "clip"])
+    found = open_store(tmp_path / "store").audit(min_fit=0.9)
+    assert [misfit.caption for misfit in found.misfits] == [STRAY]
+    assert found.notes == ["1 captions are longer than the 77 tokens that CLIP reads, so their fit was not judged."]
 
 
 def test_without_the_files_it_says_what_it_could_not_confirm(planted):
