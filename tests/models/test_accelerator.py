@@ -33,7 +33,7 @@ class Branching(nn.Module):
 
 class Unconvertible(nn.Module):
     def forward(self, x):
-        return torch.special.bessel_j0(x)
+        return torch.special.airy_ai(x)
 
 
 def awkward(kind):
