@@ -80,6 +80,7 @@ class Sharded(Node):
         advance(0)
         results = list(workers.run([replace(template, items=tuple(batch)) for batch in batches], advance))
         draft.extend(step.name, (done.shard for done in results if done.shard))
+        draft.notes += step.notes(draft.dataset.captions["raw"])
         draft.reject(self.name, {key: why for done in results for key, why in done.failed.items()})
 
 

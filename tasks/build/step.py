@@ -132,6 +132,10 @@ class Step(ABC, Generic[Settings]):
         """Raises if this step should not run on a dataset with captions like these."""
         return
 
+    def notes(self, captions: pa.ChunkedArray) -> list[str]:
+        """For the summary of a build in which it computed rows, from all the dataset's captions."""
+        return []
+
     @abstractmethod
     def find_revision(self) -> str: ...
 
