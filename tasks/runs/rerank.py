@@ -32,9 +32,13 @@ class Reranker:
         """`images` is each beam's image embedding. Each caption keeps the score that the search gave it."""
         beams = [([each for each in beam if each.words[-1] == self.end] or beam)[:_MOST_CANDIDATES] for beam in beams]
         texts = [self.text(each.words) for beam in beams for each in beam]
-        embeddings = iter(self.step.embed_texts(texts, self.compute))
+        starts = np.cumsum([len(beam) for beam in beams])[:-1]
+        embeddings = np.split(self.step.embed_texts(texts, self.compute), starts)
+        cuts = np.split(self.step.cuts(texts), starts)
         reranked = []
-        for image, beam in zip(images, beams, strict=True):
-            scores = [each.score + CLIP_WEIGHT * float(next(embeddings) @ image) for each in beam]
-            reranked.append([beam[place] for place in np.argsort(np.negative(scores), kind="stable")])
+        for image, beam, embedded, cut in zip(images, beams, embeddings, cuts, strict=True):
+            scores = np.array([each.score for each in beam])
+            if not cut.any():  # CLIP cannot judge a caption of which it reads only the beginning
+                scores += CLIP_WEIGHT * (embedded @ image)
+            reranked.append([beam[place] for place in np.argsort(-scores, kind="stable")])
         return reranked

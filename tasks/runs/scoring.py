@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _OF_TRAIN = ("novel_share", "vocabulary_share")
 @dataclass
 class Scored:
     scores: dict[str, float]
-    per_image: dict[str, np.ndarray]  # columns of `predictions`
+    per_image: dict[str, Any]  # columns of `predictions`
     signature: str
     caveats: list[str] = field(default_factory=list)
 
@@ -95,11 +96,21 @@ def _add_clip_scores(scored: Scored, written: Sequence[Written], held_out: Split
         return
     step = ClipImages.that_made(table.made_by)
 
-    def clip_scores(captions: list[str]) -> np.ndarray:
-        return metrics.clip_score(images, step.embed_texts([metrics.CLIP_PREFIX + each for each in captions], compute))
+    def clip_scores(captions: list[str]) -> list[float | None]:
+        """None for a caption that is longer than CLIP reads."""
+        texts = [metrics.CLIP_PREFIX + caption for caption in captions]
+        values = metrics.clip_score(images, step.embed_texts(texts, compute)).tolist()
+        return [None if cut else value for value, cut in zip(values, step.cuts(texts), strict=True)]
+
+    def add_mean(name: str, values: list[float | None]) -> None:
+        whole = [value for value in values if value is not None]
+        if whole:
+            scored.scores[name] = float(np.mean(whole))
+        if cut := len(values) - len(whole):
+            scored.caveats.append(f"{name} leaves out {cut:,} captions that are longer than CLIP reads.")
 
     scored.per_image["clip_score"] = clip_scores([each.text for each in written])
-    scored.scores["CLIPScore"] = float(scored.per_image["clip_score"].mean())
+    add_mean("CLIPScore", scored.per_image["clip_score"])
     if before := [each.before_rerank for each in written if each.before_rerank is not None]:
-        scored.scores["CLIPScore_before_rerank"] = float(clip_scores(before).mean())
+        add_mean("CLIPScore_before_rerank", clip_scores(before))
         scored.caveats.append("CLIP reranked these captions, which flatters their CLIPScore.")

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 from capmill.metrics import compare, score
+from capmill.models.captioners.search import Hypothesis
+from capmill.models.captioners.vocabulary import END, sentence
 from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
 from capmill.storage.runs import EVALUATION_TABLES
@@ -17,8 +19,9 @@ from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from capmill.tasks.runs.evaluations import stored_evaluation
 from capmill.tasks.runs.family import Written
 from capmill.tasks.runs.floors import floor_captions
+from capmill.tasks.runs.rerank import Reranker
 from capmill.tasks.runs.scoring import score_captions
-from capmill.tasks.runs.stored import Split
+from capmill.tasks.runs.stored import Split, StoredRun
 
 FORMAT_1 = Path(__file__).parents[2] / "storage/format_1/store"
 
@@ -96,6 +99,23 @@ def test_it_says_when_a_floor_was_not_beaten(splits):
     assert scored(right).caveats == [] and scored(right).scores["unsupported_noun_share"] == 0
     assert "did not beat the untrained model" in scored(right, untrained=right).caveats[0]
     assert "may be chance" in scored(right, untrained=["a skateboard", *right[1:]]).caveats[0]
+
+
+def test_a_caption_that_clip_cuts_is_neither_scored_nor_reranked_by_it(trained, splits):
+    train, val = splits
+    captions = [texts[0] for texts in val.examples.references()]
+    written = list(map(Written, ["a red ball and " * 20, *captions[1:]]))
+    scored = score_captions(written, val, [train], ["bleu"], ComputeSettings())
+    cut, *whole = scored.per_image["clip_score"]
+    assert cut is None and scored.scores["CLIPScore"] == pytest.approx(sum(whole) / len(whole))
+    assert scored.caveats == ["CLIPScore leaves out 1 captions that are longer than CLIP reads."]
+
+    stored = StoredRun(Store.at(trained).run("meta"))
+    rerank = Reranker(stored, ComputeSettings(), lambda ids: sentence(ids, stored.words), END)
+    red, blue = (stored.words.index(word) for word in ("red", "blue"))
+    short, long = ([Hypothesis([blue, END], 0.0), Hypothesis([red] * count + [END], -1e-6)] for count in (1, 90))
+    images = rerank.step.embed_texts(["red", "red " * 90], ComputeSettings())
+    assert rerank(images, [short, long]) == [short[::-1], long]
 
 
 def test_deleting_and_exporting_a_run_touch_no_other_file(copy, tmp_path):
