@@ -28,12 +28,12 @@ class Axis:
 
 @dataclass(frozen=True)
 class LineChart:
-    title: str
+    name: str  # in the view `curves`
     lines: Mapping[str, Sequence[tuple[int, float]]]  # epochs and values, by the line's name
     across: Axis
     up: Axis
 
     @classmethod
-    def of(cls, title: str, lines: Mapping[str, Sequence[tuple[int, float]]]) -> "LineChart":
+    def of(cls, name: str, lines: Mapping[str, Sequence[tuple[int, float]]]) -> "LineChart":
         epochs, values = zip(*(point for line in lines.values() for point in line), strict=True)
-        return cls(title, lines, Axis.over([0, *epochs], finest=1), Axis.over(values))
+        return cls(name, lines, Axis.over([0, *epochs], finest=1), Axis.over(values))

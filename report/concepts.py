@@ -26,7 +26,6 @@ class Dot(NamedTuple):
     x: float
     y: float
     name: str
-    weight: float
     caption: str | None
 
 
@@ -80,6 +79,6 @@ def _dots(members: list[dict], centre: np.ndarray, radius: float) -> list[Dot]:
         return []
     places = centre + radius * place_dots(np.array([member["vector"] for member in members]))
     return [
-        Dot(x, y, member["file_name"], max(member["vector"]), member["caption"])
+        Dot(x, y, member["file_name"], member["caption"])
         for (x, y), member in zip(places.round(1).tolist(), members, strict=True)
     ]

@@ -32,6 +32,7 @@ SELECT tag, sum(uses) / sum(sum(uses)) OVER () AS share, list(token ORDER BY use
 FROM (SELECT tag, token, count(*) AS uses FROM (SELECT unnest(tags) AS tag, unnest(tokens) AS token FROM captions)
     GROUP BY ALL)
 WHERE tag IS NOT NULL GROUP BY tag ORDER BY share DESC, tag"""
+_DESCRIPTIONS = "SELECT image_id, caption, model FROM descriptions WHERE list_contains(?::VARCHAR[], image_id)"
 _REJECTS = """
 SELECT stage, split_part(reason, ':', 1) AS cause, count(*) AS count, sum(count(*)) OVER ()::BIGINT AS total,
     list(item ORDER BY item)[:5] AS examples
@@ -49,6 +50,7 @@ class Sample(NamedTuple):
     split: str
     caption: str | None
     boxes: list[Box]
+    description: dict[str, str] | None  # the `caption` that a `model` wrote
 
 
 class Lengths(NamedTuple):
@@ -70,9 +72,11 @@ class Dataset:
 def describe_dataset(store: Store, snapshot: Snapshot, ask: Ask, gallery: Gallery) -> Dataset:
     chosen = list(_with_boxes(store, snapshot, gallery.images))
     chosen = chosen or [(image, []) for image in gallery.images.sort_by("key")[:SAMPLES].to_pylist()]
-    captions = first_captions(store, snapshot, [image["image_id"] for image, _ in chosen])
+    image_ids = [image["image_id"] for image, _ in chosen]
+    captions = first_captions(store, snapshot, image_ids)
+    described = {row["image_id"]: row for row in ask(_DESCRIPTIONS, [image_ids])}
     samples = [
-        Sample(gallery.add(image, LARGE), image["split"], caption, boxes)
+        Sample(gallery.add(image, LARGE), image["split"], caption, boxes, described.get(image["image_id"]))
         for (image, boxes), caption in zip(chosen, captions, strict=True)
     ]
     return Dataset(ask(_SPLITS), _lengths(ask(_LENGTHS)), ask(_TAGS), ask(_REJECTS), samples)

@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from PIL import Image
+
 from ..storage.folder import Folder
 from ..storage.images import UnreadableError, load_image, read_image
 from ..storage.keys import key_of
 from ..storage.snapshots import Snapshot
 from ..storage.store import Store
 
-SMALL, MEDIUM, LARGE = 160, 288, 480  # the longer side, in pixels
+SMALL, MEDIUM, LARGE, LARGEST = 160, 288, 480, 640  # the longer side, in pixels
 _READERS = 4
 
 
@@ -36,6 +38,9 @@ class Gallery:
         self.snapshot, self.images = snapshot, store.read(snapshot.tables["images"])
         self.pictures: dict[tuple[str, str], Picture] = {}
 
+    def row(self, image_id: str) -> dict[str, Any]:
+        return self.images.slice(self.images["image_id"].index(image_id).as_py(), 1).to_pylist()[0]
+
     def add(self, image: dict[str, Any], side: int, of: Snapshot | None = None) -> Picture:
         """`image` is a row of `images`, in an earlier snapshot if it is `of` one."""
         identity = image["key"], image["file_name"]
@@ -54,12 +59,12 @@ class Gallery:
         """Returns how many have gone or changed since they were built."""
         with_files = [picture for picture in self.pictures.values() if picture.path]
         with ThreadPoolExecutor(_READERS) as pool:
-            for picture, url in zip(with_files, pool.map(_data_url, with_files), strict=True):
+            for picture, url in zip(with_files, pool.map(_thumbnail, with_files), strict=True):
                 picture.url = url
         return sum(picture.url is None for picture in with_files)
 
 
-def _data_url(picture: Picture) -> str | None:
+def _thumbnail(picture: Picture) -> str | None:
     try:
         content = read_image(picture.folder, str(picture.path))
         if key_of(content) != picture.key:
@@ -68,5 +73,10 @@ def _data_url(picture: Picture) -> str | None:
     except UnreadableError:
         return None
     image.thumbnail((picture.side, picture.side))
-    image.save(encoded := io.BytesIO(), "WEBP", quality=70, method=1)
-    return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return data_url(image, "webp", quality=70, method=1)
+
+
+def data_url(image: Image.Image, format: str, **options: int) -> str:
+    encoded = io.BytesIO()
+    image.save(encoded, format, **options)
+    return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"

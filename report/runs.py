@@ -1,41 +1,39 @@
-"""One run: its curves, its best and worst captions, and what it did at each word."""
+"""One run: how it was validated, its curves, and its best and worst captions."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..storage.runs import Run, RunRecord
-from ..storage.snapshots import Snapshot
 from .charts import LineChart
+from .evaluations import Evaluation, EvaluationReader, describe_decoding
 from .pictures import MEDIUM, Gallery, Picture
-from .scores import Evaluation
 
 EXTREMES = 4
-_TITLES = {"val_cider": "Validation CIDEr", "loss": "Loss", "tag_loss": "Tag loss", "reward": "Reward"}
 _PHASES = {"xe": "cross-entropy", "scst": "self-critical"}
 
 
-class Word(NamedTuple):
-    text: str
-    tag: str
-    gate: float | None
-    box: Sequence[float] | None  # in the original's pixels
+class ListedRun(NamedTuple):
+    run: Run
+    record: RunRecord
+    state: str
+    evaluations: list[Evaluation]
+    validation: str  # the images and the decoding behind the CIDEr that training measured
+
+    @property
+    def main_evaluation(self) -> Evaluation | None:
+        """The fullest and newest of this run alone, on val if it has one."""
+        usable = [each for each in self.evaluations if each.has_examples]
+        return max(usable, key=_preference, default=None)
 
 
-class Explained(NamedTuple):
-    """A caption, word by word."""
-
-    image: dict[str, Any]  # its row of `images`
-    snapshot: Snapshot
-    words: list[Word]
-
-
-Explain = Callable[[Run], list[Explained]]
+def _preference(evaluation: Evaluation) -> tuple[bool, int, bool, str]:
+    details = evaluation.details
+    return details["split"] == "val", details["images"], details["checkpoint"] != "last", details["created"]
 
 
 class Example(NamedTuple):
@@ -49,19 +47,34 @@ class Example(NamedTuple):
 class RunDetail:
     name: str
     record: RunRecord
+    validation: str
     charts: list[LineChart]
     evaluation: Evaluation | None  # that the examples are from
     best: list[Example]
     worst: list[Example]
-    explained: list[tuple[Picture, list[Word]]]
 
 
-def describe_run(run: Run, evaluations: list[Evaluation], explained: list[Explained], gallery: Gallery) -> RunDetail:
-    usable = [each for each in evaluations if each.has_examples]
-    chosen = max(usable, key=lambda each: (each.details["split"] == "val", each.details["created"]), default=None)
+def list_run(run: Run, evaluations: list[Evaluation], reader: EvaluationReader) -> ListedRun:
+    record = run.record()
+    return ListedRun(run, record, run.state(), evaluations, _validation(record, reader))
+
+
+def describe_run(listed: ListedRun, gallery: Gallery) -> RunDetail:
+    chosen = listed.main_evaluation
     best, worst = _extremes(chosen, gallery) if chosen else ([], [])
-    words = [(gallery.add(each.image, MEDIUM, each.snapshot), each.words) for each in explained]
-    return RunDetail(run.name, run.record(), _charts(run), chosen, best, worst, words)
+    return RunDetail(listed.run.name, listed.record, listed.validation, _charts(listed.run), chosen, best, worst)
+
+
+def _validation(record: RunRecord, reader: EvaluationReader) -> str:
+    """As training chooses them: val up to a limit, or else a part of train. It never reranks."""
+    if "decode" not in record.settings:
+        return ""
+    images = "its validation images"
+    if record.snapshot in reader.numbers:
+        val = reader.held_out(record.snapshot).images["split"].to_pylist().count("val")
+        used = min(val, record.settings["validation_images"])
+        images = f"{used:,} val images" if val >= 2 else "train images that it held back"
+    return f"{images}, {describe_decoding(record.settings['decode'] | {'rerank': 0})}"
 
 
 def _charts(run: Run) -> list[LineChart]:
@@ -74,18 +87,21 @@ def _charts(run: Run) -> list[LineChart]:
         if math.isfinite(point["value"]):
             phase: str = point["phase"]
             lines[point["name"]][_PHASES.get(phase, phase)].append((starts[phase] + point["epoch"], point["value"]))
-    return [LineChart.of(_TITLES.get(name, name), lines[name]) for name in sorted(lines, key="val_cider".__ne__)]
+    return [LineChart.of(name, lines[name]) for name in sorted(lines, key=lambda name: name != "val_cider")]
 
 
 def _extremes(evaluation: Evaluation, gallery: Gallery) -> tuple[list[Example], list[Example]]:
     examples, predictions = evaluation.examples, evaluation.predictions
     assert examples
-    references, order = examples.references(), np.argsort(-predictions["cider"].to_numpy(), kind="stable").tolist()
+    references = examples.references()
+    order = np.argsort(-predictions["cider"].to_numpy(), kind="stable").tolist()
 
     def example(place: int) -> Example:
-        image, said = (table.slice(place, 1).to_pylist()[0] for table in (examples.images, predictions))
+        (image,) = examples.images.slice(place, 1).to_pylist()
+        (said,) = predictions.slice(place, 1).to_pylist()
         picture = gallery.add(image, MEDIUM, evaluation.snapshot)
         return Example(picture, said["caption"], said["cider"], references[place])
 
     count = min(EXTREMES, math.ceil(len(order) / 2))
-    return list(map(example, order[:count])), list(map(example, order[count:][::-1][:count]))
+    worst_first = order[count:][::-1]
+    return list(map(example, order[:count])), list(map(example, worst_first[:count]))

@@ -1,65 +1,40 @@
-"""Stored evaluations, with intervals, in groups that can be compared."""
+"""Evaluations in groups that can be compared, and which of each group is better."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import metrics
 from ..storage import shards
-from ..storage.examples import Examples
-from ..storage.runs import Run
-from ..storage.snapshots import Snapshot
-from ..storage.store import Store
 from .charts import Axis
 from .concepts import Concept
+from .evaluations import FEWEST_FOR_INTERVAL, Estimate, Evaluation, mean_of
 
 HEADLINE = ("CIDEr", "BLEU-4", "BLEU-1", "METEOR", "ROUGE-L", "SPICE", "CLIPScore")
-FEWEST_FOR_INTERVAL = 5
-_MEANS = {"CIDEr": "cider", "ROUGE-L": "rouge_l", "SPICE": "spice", "CLIPScore": "clip_score"}
-_RESAMPLES, _BLOCK = 2000, 200
+MOST_COMPARED = 12
 
 
-class Estimate(NamedTuple):
-    value: float
-    low: float | None = None
-    high: float | None = None
+class Verdict(NamedTuple):
+    """How far a group's best evaluation is ahead of another, in CIDEr."""
+
+    other: Evaluation
+    lead: Estimate
+    is_significant: bool
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    run: Run
-    details: dict[str, Any]  # its row of `evaluations`
-    scores: dict[str, Estimate]
-    predictions: pa.Table  # in the order of `examples`
-    snapshot: Snapshot | None  # of its images, unless they are another store's
-    examples: Examples | None
-
-    @property
-    def caveats(self) -> list[str]:
-        return self.details["caveats"]
-
-    @property
-    def has_examples(self) -> bool:
-        """Whether it scores each image of this store, for its run alone and not for an ensemble."""
-        return bool(self.examples) and "CIDEr" in self.scores and "," not in self.details["checkpoint"]
-
-    @property
-    def decoding(self) -> str:
-        details = self.details
-        way = f"temperature {details['temperature']:g}" if details["temperature"] else f"beam {details['beam']}"
-        penalty = f", length penalty {details['length_penalty']:g}" if details["length_penalty"] else ""
-        rerank = f", CLIP reranking of {details['rerank']:g}" if details.get("rerank") else ""
-        return f"{details['checkpoint']}, {way}{penalty}{rerank}, {details['max_words']} words"
+class Floor(NamedTuple):
+    name: str
+    cider: float
+    runs: list[str]  # that it belongs to, or none if it is every run's
 
 
-class ConceptScores(NamedTuple):
+class ConceptScore(NamedTuple):
     concept: Concept
     images: int
-    cider: list[Estimate]  # for each of the group's `columns`
+    cider: Estimate
 
 
 @dataclass(frozen=True)
@@ -67,8 +42,8 @@ class Group:
     """Evaluations on the same images and references, best first."""
 
     evaluations: list[Evaluation]
-    columns: list[Evaluation]  # those that are also scored by concept
-    by_concept: list[ConceptScores]
+    verdicts: list[Verdict]
+    by_concept: dict[Evaluation, list[ConceptScore]]  # weakest first
 
     @property
     def details(self) -> dict[str, Any]:
@@ -80,7 +55,21 @@ class Group:
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in HEADLINE if any(name in each.scores for each in self.evaluations)]
+        return [name for name in HEADLINE if self.has(name)]
+
+    @property
+    def floors(self) -> list[Floor]:
+        """Runs that learnt from different captions, or began as different models, have different floors."""
+        owners = defaultdict(dict)
+        for each in self.evaluations:
+            for name, score in each.scores.items():
+                if name.startswith("floor_"):
+                    owners[name, round(score.value, 3)][each.name] = None
+        with_floors = {run for runs in owners.values() for run in runs}
+        return [
+            Floor(name, cider, [] if runs.keys() == with_floors else list(runs))
+            for (name, cider), runs in sorted(owners.items())
+        ]
 
     @property
     def axis(self) -> Axis:
@@ -88,71 +77,69 @@ class Group:
 
     @property
     def concept_axis(self) -> Axis:
-        return _axis([estimate for row in self.by_concept for estimate in row.cider])
+        return _axis([row.cider for rows in self.by_concept.values() for row in rows])
+
+    def has(self, score: str) -> bool:
+        return any(score in each.scores for each in self.evaluations)
+
+    def is_repeated(self, evaluation: Evaluation) -> bool:
+        """Whether its run's name alone would not tell it from another."""
+        return sum(each.name == evaluation.name for each in self.evaluations) > 1
 
 
 def _axis(estimates: list[Estimate]) -> Axis:
     return Axis.over([0, *(value for estimate in estimates for value in estimate if value)])
 
 
-def read_evaluation(store: Store, run: Run, evaluation_id: str) -> Evaluation:
-    predictions, scores, details = (
-        run.evaluation_table(evaluation_id, kind) for kind in ("predictions", "scores", "evaluations")
-    )
-    details = details.to_pylist()[0]
-    estimates = {row["metric"]: Estimate(row["value"]) for row in scores.to_pylist()}
-    snapshot = examples = None
-    if details["other_store"] is None and details["snapshot"] in store.numbers():
-        snapshot = store.snapshot(details["snapshot"])
-        images = shards.lookup(store.read(snapshot.tables["images"]), predictions["image_id"], on="image_id")
-        captions = store.read(snapshot.tables["captions"], ["image_id", "raw"])
-        examples = Examples.of(images, captions.filter(pc.field("image_id").isin(images["image_id"])))
-    for name, (_, low, high) in _intervals(predictions, examples, "BLEU-4" in estimates).items():
-        estimates[name] = estimates[name]._replace(low=low, high=high)
-    return Evaluation(run, details, estimates, predictions, snapshot, examples)
-
-
-def _intervals(predictions: pa.Table, examples: Examples | None, bleu: bool) -> dict[str, Estimate]:
-    """BLEU is no mean of its images' scores, so it is scored again from the references."""
-    columns = {name: predictions[column] for name, column in _MEANS.items() if not predictions[column].null_count}
-    found = {name: mean_of(column.to_numpy()) for name, column in columns.items()}
-    if bleu and examples and len(examples) >= FEWEST_FOR_INTERVAL:
-        compared = metrics.compare({"": predictions["caption"].to_pylist()}, examples.references(), ["bleu"])
-        found |= {each.metric: Estimate(each.value, each.low, each.high) for each in compared.scores}
-    return found
-
-
-def mean_of(values: np.ndarray) -> Estimate:
-    """With the middle 95% of a bootstrap over images."""
-    if len(values) < FEWEST_FOR_INTERVAL:
-        return Estimate(float(values.mean()))
-    random = np.random.default_rng(0)
-    means = [random.choice(values, (_BLOCK, len(values))).mean(1) for _ in range(_RESAMPLES // _BLOCK)]
-    return Estimate(float(values.mean()), *np.quantile(means, [0.025, 0.975]).tolist())
-
-
 def grouped(evaluations: list[Evaluation], shown: set[str], concepts: list[Concept], members: pa.Table) -> list[Group]:
     """`members` has each image's `concept_id`. Only the runs named in `shown` are scored by concept."""
     alike = defaultdict(list)
-    for each in sorted(evaluations, key=lambda each: -each.scores.get("CIDEr", Estimate(0)).value):
-        references = [part for part in each.details["signature"].split("|") if part.startswith("refs:")]
-        alike[each.details["other_store"] or "", each.details["split"], *references].append(each)
+    for each in sorted(evaluations, key=lambda each: -each.scores.get("CIDEr", Estimate(-1)).value):
+        references = tuple(part for part in each.details["signature"].split("|") if part.startswith("refs:"))
+        images = frozenset(each.predictions["image_id"].to_pylist())
+        alike[each.details["other_store"], each.details["split"], references, images].append(each)
     groups = []
-    for _, same in sorted(alike.items(), key=lambda item: (item[0][0], item[0][1] != "val", -len(item[1]))):
-        usable = [each for each in same if each.run.name in shown and each.has_examples]
-        columns = [each for each in usable if each is next(e for e in usable if e.run == each.run)]
-        groups.append(Group(same, columns, _by_concept(columns, concepts, members) if columns else []))
+    for same in sorted(alike.values(), key=_prominence):
+        best_of_run: dict[str, Evaluation] = {}
+        for each in same:
+            if each.run.name in shown and each.has_examples:
+                best_of_run.setdefault(each.run.name, each)
+        by_concept = {each: rows for each in best_of_run.values() if (rows := _by_concept(each, concepts, members))}
+        groups.append(Group(same, _verdicts(same), by_concept))
     return groups
 
 
-def _by_concept(columns: list[Evaluation], concepts: list[Concept], members: pa.Table) -> list[ConceptScores]:
-    def concept_ids(each: Evaluation) -> np.ndarray:
-        found = shards.lookup(members, each.predictions["image_id"], on="image_id")["concept_id"]
-        return pc.fill_null(found, -1).to_numpy()
+def _prominence(same: list[Evaluation]) -> tuple[str, bool, int, int]:
+    """This store's images come first, val before test, and the newest snapshot first."""
+    details = same[0].details
+    newest = max(each.details["snapshot"] for each in same)
+    return details["other_store"] or "", details["split"] != "val", -newest, -details["images"]
 
-    scored, rows = [(each.predictions["cider"].to_numpy(), concept_ids(each)) for each in columns], []
+
+def _verdicts(same: list[Evaluation]) -> list[Verdict]:
+    """Every pair is tested, as `capmill compare` would, since the best was not chosen beforehand."""
+    scored = [each for each in same if "CIDEr" in each.scores][:MOST_COMPARED]
+    if len(scored) < 2 or len(scored[0].predictions) < FEWEST_FOR_INTERVAL:
+        return []
+    image_ids = scored[0].predictions["image_id"]
+    ciders = {
+        str(place): shards.lookup(each.predictions, image_ids, on="image_id")["cider"].to_numpy()
+        for place, each in enumerate(scored)
+    }
+    # Each of these is another's score minus the best one's.
+    gaps = [gap for gap in metrics.compare_means(ciders, "CIDEr").differences if gap.baseline == "0"]
+    return [
+        Verdict(scored[int(gap.system)], Estimate(abs(gap.value), 0 - gap.high, 0 - gap.low), gap.significant)
+        for gap in gaps
+    ]
+
+
+def _by_concept(evaluation: Evaluation, concepts: list[Concept], members: pa.Table) -> list[ConceptScore]:
+    found = shards.lookup(members, evaluation.predictions["image_id"], on="image_id")["concept_id"]
+    concept_ids = pc.fill_null(found, -1).to_numpy()
+    ciders = evaluation.predictions["cider"].to_numpy()
+    rows = []
     for concept in concepts:
-        inside = [cider[ids == concept.concept_id] for cider, ids in scored]
-        if all(map(len, inside)):
-            rows.append(ConceptScores(concept, len(inside[0]), list(map(mean_of, inside))))
-    return sorted(rows, key=lambda row: -row.cider[0].value)
+        if len(inside := ciders[concept_ids == concept.concept_id]):
+            rows.append(ConceptScore(concept, len(inside), mean_of(inside)))
+    return sorted(rows, key=lambda row: row.cider.value)
