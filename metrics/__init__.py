@@ -3,7 +3,7 @@
 from .alignment import Alignment, align, group_references
 from .cider import Cider
 from .clipscore import CLIP_PREFIX, clip_score
-from .coco import References, encode_results, read_references, read_results, write_results
+from .coco import References, encode_results, read_references, read_results
 from .description import describe
 from .errors import MetricError
 from .hallucination import hallucination
@@ -35,5 +35,4 @@ __all__ = [
     "read_results",
     "score",
     "tokenize",
-    "write_results",
 ]

@@ -76,10 +76,6 @@ def encode_results(image_ids: Sequence[str], captions: Sequence[str]) -> bytes:
     return (json.dumps(rows) + "\n").encode("ascii")
 
 
-def write_results(path: str | Path, image_ids: Sequence[str], captions: Sequence[str]) -> None:
-    Path(path).write_bytes(encode_results(image_ids, captions))
-
-
 def _load(path: str | Path) -> Any:
     try:
         # Given bytes, json reads UTF-8, UTF-16 and UTF-32, with or without a byte-order mark.

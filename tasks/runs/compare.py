@@ -89,6 +89,7 @@ def stored_references(images: pa.Table, captions: pa.Table, notes: Sequence[str]
 def _newest_references(pinned: list[_Pinned], split: str) -> metrics.References:
     """Runs of several snapshots are all scored against the newest, on the pictures that are the same in each."""
     *older, newest = sorted(pinned, key=_age)
+    older = [each for each in older if _dataset(each.snapshot) != _dataset(newest.snapshot)]
     examples = Examples.read(newest.store, newest.snapshot, [split])
     keys = dict(_pairs(examples.images, "image_id", "key"))
     changed = set()
@@ -113,6 +114,11 @@ def _newest_references(pinned: list[_Pinned], split: str) -> metrics.References:
         notes.append(f"Images left out because their pictures differ between those snapshots: {len(changed):,}.")
         examples = Examples.of(examples.images.filter([name not in changed for name in keys]), examples.captions)
     return stored_references(examples.images, examples.captions, notes)
+
+
+def _dataset(snapshot: Snapshot) -> list[str]:
+    """Shards are named by their content."""
+    return [shard.path for name in ("images", "captions") for shard in snapshot.tables[name].shards]
 
 
 def _age(pinned: _Pinned) -> tuple[str, int, str]:

@@ -40,7 +40,7 @@ def paper_table(
     shared = [text for text in caveats[0] if all(text in others for others in caveats)]
     seeded = any(len(group) > 1 for group in groups)
 
-    notes = [f"Scores on {len(aligned.image_ids):,} images, on pycocoevalcap's scale. {summary.signature}"]
+    notes = [f"Scores on {len(aligned.image_ids):,} images, on pycocoevalcap's scale."]
     if seeded:
         notes.append("A row of several seeds gives their mean and sample standard deviation.")
     if len(groups) > MOST_TESTED:
@@ -53,5 +53,5 @@ def paper_table(
         Row(list(labels), group, list(cells), [text for text in own if text not in shared])
         for (labels, _), group, own, *cells in zip(rows, groups, caveats, *summary.columns.values(), strict=True)
     ]
-    notes += shared + lineup.notes
+    notes += [*shared, *lineup.notes, f"Signature: {summary.signature}"]
     return PaperTable(list(headings), list(summary.columns), table_rows, worse if summary.tested else None, notes)
