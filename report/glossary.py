@@ -25,7 +25,7 @@ HABITS = {
 }
 # Under the words by which an evaluation's account of its decoding names them.
 DECODING = {
-    "epoch": "One pass through the training images. A run keeps the weights of its best one.",
+    "epoch": "One pass through the training images. The weights saved after one are a checkpoint.",
     "cross-entropy": "Training to predict each next word of the training captions.",
     "self-critical": "Further training, which rewards the model's own captions for their CIDEr.",
     "ensemble": "Several runs that choose each word together.",
@@ -42,7 +42,7 @@ FLOORS = {
 SPLITS = {
     "train": "models learn from these",
     "val": "held back, to choose among models",
-    "test": "held back for the final score",
+    "test": "held back, for the final score",
     "unassigned": "in no split list",
 }
 TAGS = {

@@ -73,11 +73,8 @@ class Group:
 
     @property
     def axis(self) -> Axis:
-        return _axis([each.scores["CIDEr"] for each in self.evaluations if "CIDEr" in each.scores])
-
-    @property
-    def concept_axis(self) -> Axis:
-        return _axis([row.cider for rows in self.by_concept.values() for row in rows])
+        ciders = [each.scores["CIDEr"] for each in self.evaluations if "CIDEr" in each.scores]
+        return Axis.over([0, *(value for estimate in ciders for value in estimate if value)])
 
     def has(self, score: str) -> bool:
         return any(score in each.scores for each in self.evaluations)
@@ -85,10 +82,6 @@ class Group:
     def is_repeated(self, evaluation: Evaluation) -> bool:
         """Whether its run's name alone would not tell it from another."""
         return sum(each.name == evaluation.name for each in self.evaluations) > 1
-
-
-def _axis(estimates: list[Estimate]) -> Axis:
-    return Axis.over([0, *(value for estimate in estimates for value in estimate if value)])
 
 
 def grouped(evaluations: list[Evaluation], shown: set[str], concepts: list[Concept], members: pa.Table) -> list[Group]:

@@ -1,18 +1,24 @@
 """The report, in a real browser."""
 
 import csv
+import io
 import json
 import shutil
 from dataclasses import replace
+from itertools import combinations
+from urllib.request import urlopen
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
-from capmill.api import Captioner, open_store
+from capmill.api import Captioner, compare, open_store
 from capmill.storage.feature_files import ImageFeatures, write_features
 from capmill.storage.runs import Run
+from capmill.storage.shards import to_table, vectors
 from capmill.storage.store import Store
+from capmill.tasks.runs.compare import gather
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from capmill.tasks.transfer.imports import import_features
 
@@ -32,7 +38,7 @@ def texts(tab, selector):
 def test_the_data_is_what_sql_shows(visit, page, trained, rows):
     tab = visit(page)
     splits = rows(trained, "SELECT split, count(*), 5 * count(*) FROM images GROUP BY 1")
-    shown = [text for text in texts(tab, "#splits td") if text]
+    shown = [cell.split()[0] for cell in tab.locator("#splits td").all_inner_texts() if cell.strip()]
     assert set(zip(shown[::3], map(int, shown[1::3]), map(int, shown[2::3]), strict=True)) == set(splits)
     for length, count in rows(trained, "SELECT len(tokens), count(*) FROM captions GROUP BY 1"):
         assert tab.locator(f'#lengths [title="{length} words: {count} captions"]').count() == 1
@@ -45,7 +51,7 @@ def test_the_data_is_what_sql_shows(visit, page, trained, rows):
     ((box,),) = rows(trained, sql, parameters=texts(tab, "#samples bdi")[:1])
     assert corners(tab.locator("#samples rect").first) == pytest.approx(box, abs=0.2)
     decode = "all => Promise.all(all.map(each => each.decode())).then(done => done.length)"
-    assert tab.eval_on_selector_all("image", decode) >= 8
+    assert tab.eval_on_selector_all("defs image", decode) >= 8
 
 
 def corners(rectangle):
@@ -68,9 +74,43 @@ def test_scores_come_with_intervals_and_caveats(visit, page, trained, rows):
         assert [text.split()[1] for text in texts(detail, ".example .small")] == best_then_worst
         assert detail.locator(".example li").count() == 8 * 5
         assert detail.locator("circle").count() == len(rows(trained, "FROM curves WHERE run = ?", parameters=[run]))
-    sql = "SELECT concept_id, avg(cider) FROM predictions JOIN image_concepts USING (image_id) WHERE run = ? GROUP BY 1"
-    for concept, cider in rows(trained, sql, parameters=texts(tab, ".by-concept bdi")[:1]):
-        assert texts(tab, f".by-concept tr:has([href='#concept-{concept}']) td")[2] == f"{cider:.2f}"
+
+
+def test_a_runs_weakest_concepts_come_first_with_their_images(visit, page, trained, rows):
+    table = visit(page).locator(".by-concept > div").first
+    sql = """SELECT concept_id, count(*), avg(cider) FROM predictions JOIN image_concepts USING (image_id)
+    WHERE run = ? GROUP BY 1 ORDER BY 3"""
+    wanted = rows(trained, sql, parameters=texts(table, "bdi"))
+    links = [link.get_attribute("href") for link in table.locator("a").all()]
+    assert links == [f"#concept-{concept}" for concept, _, _ in wanted] and len(links) > 1
+    assert texts(table, "td:nth-child(2)") == [str(count) for _, count, _ in wanted]
+    assert texts(table, "td:nth-child(3)") == [f"{cider:.2f}" for _, _, cider in wanted]
+
+
+def test_the_verdict_and_the_floors_are_those_of_compare_and_evaluate(visit, page, trained, rows):
+    tab = visit(page)
+    ranked = [run for (run,) in rows(trained, "SELECT run FROM scores WHERE metric = 'CIDEr' ORDER BY value")]
+    aligned = gather(ranked, str(trained), None, "val").aligned
+    (lead,) = compare(aligned.systems, aligned.references, ["cider"]).differences
+    (verdict,) = texts(tab, ".verdicts li")
+    assert verdict.startswith(ranked[1]) and f"{ranked[0]} by {lead.value:.3f} CIDEr" in verdict
+    assert f"{lead.low:+.3f} to {lead.high:+.3f}" in verdict and ("more than noise" in verdict) == lead.significant
+    floors = rows(trained, "SELECT DISTINCT metric, value FROM scores WHERE metric LIKE 'floor%' ORDER BY 1")
+    assert texts(tab, ".floors b") == [f"{value:.3f}" for _, value in floors] != []
+
+
+def test_each_of_a_runs_two_ciders_names_its_images_and_decoding(visit, trained, tmp_path, rows):
+    home = Store.at(shutil.copytree(trained, tmp_path / "home"))
+    record = home.run("meta").record()
+    home.run("meta").save_record(replace(record, settings=record.settings | {"validation_images": 3}))
+    evaluate(EvaluateRequest("meta", home, changes={"decode.beam": 2, "decode.length_penalty": 0}))
+    home.run("dat").delete()
+    ((images,),) = rows(trained, "SELECT count(*) FROM images WHERE split = 'val'")
+    tab = visit(tmp_path / "home")
+    training, evaluated = texts(tab, "#run-list .figure small")
+    assert training.startswith("3 val images, beam 3") and evaluated.startswith(f"{images} val images, best cross")
+    (verdict,) = texts(tab, ".verdicts li")
+    assert "beam 2, up to" in verdict and "beam 3, length penalty" in verdict
 
 
 def test_unlike_evaluations_and_a_run_that_has_only_begun(visit, trained, store, tmp_path):
@@ -84,50 +124,154 @@ def test_unlike_evaluations_and_a_run_that_has_only_begun(visit, trained, store,
     assert set(texts(val, ".scores bdi")) == {"meta", "dat", "meta,dat"}
     assert sorted(texts(val, ".by-concept bdi")) == ["dat", "meta"]
     assert "CIDEr" not in test.inner_text() and "BLEU-4" in test.inner_text()
-    assert str(store) in other.inner_text() and not other.locator(".by-concept").count()
+    assert "of the store store" in other.inner_text() and not other.locator(".by-concept").count()
     assert "interrupted" in tab.inner_text("#runs") and "not finished an epoch" in tab.inner_text("#runs")
 
 
-def test_each_word_has_its_tag_gate_and_region(visit, page, trained, scenes):
-    figure = visit(page).locator(".explained").first
+def test_each_word_has_its_tag_gate_and_heat_map(visit, page, trained, scenes):
+    tab = visit(page)
+    figure = tab.locator(".explained").first
     (caption,) = Captioner("dat", trained)(scenes / "images" / texts(figure, ".small")[0])
     assert texts(figure, ".words b") == caption.caption.split() and texts(figure, ".tag") == caption.tags
-    assert list(map(float, texts(figure, ".gate"))) == pytest.approx(caption.gates, abs=0.02)
-    drawn = [corners(rectangle) for rectangle in figure.locator(".attended rect").all()]
-    assert drawn == [pytest.approx(box, abs=0.2) for box in caption.boxes]
+    assert [float(text[:-1]) / 100 for text in texts(figure, ".gate")] == pytest.approx(caption.gates, abs=0.02)
+    assert texts(tab, ".legend dt") == ["Attention", "The tag", "The gate"]
+    assert figure.locator(".picture").bounding_box()["height"] > 300
+    figure.locator("input").first.check()
+    width = float(figure.locator(".heat").get_attribute("width"))
+    for word, box in zip(caption.caption.split(), caption.boxes, strict=True):
+        assert texts(figure, ".reading")[0].startswith(f"“{word}”")
+        with urlopen(figure.locator(".heat").get_attribute("href")) as encoded:
+            heat = Image.open(io.BytesIO(encoded.read()))
+        inside = heat.crop([round(corner * heat.width / width) for corner in box])
+        assert np.asarray(inside).max() >= np.asarray(heat).max() - 1 > 0
+        tab.keyboard.press("ArrowRight")
 
 
-def test_the_map_zooms_moves_and_names_its_dots(visit, page):
+def view_of(tab):
+    return list(map(float, tab.get_attribute("#map", "viewBox").split()))
+
+
+def chosen(tab):
+    return [card.get_attribute("data-concept") for card in tab.locator(".concept.chosen").all()]
+
+
+def test_the_map_zooms_and_moves_and_lets_the_page_scroll(visit, page):
     tab = visit(page)
-
-    def view():
-        return list(map(float, tab.get_attribute("#map", "viewBox").split()))
-
-    whole = view()
+    whole = view_of(tab)
     tab.locator(".dot").first.hover()
     assert tab.inner_text("#about").startswith("scene_")
+    tab.keyboard.down("Control")
     tab.mouse.wheel(0, -100)
     tab.wait_for_selector("#map.zoomed")
+    tab.keyboard.up("Control")
+    zoomed, top = view_of(tab), tab.evaluate("scrollY")
+    tab.mouse.wheel(0, 50)
+    until(tab, lambda: tab.evaluate("scrollY") > top)
+    assert view_of(tab) == zoomed
     tab.click("#zoom-reset")
-    assert view() == whole
+    assert view_of(tab) == whole
     tab.click("#zoom-in")
-    before, frame = view(), tab.locator("#map").bounding_box()
-    tab.mouse.move(frame["x"] + 300, frame["y"] + 300)
+    before, frame = view_of(tab), tab.locator("#map").bounding_box()
+    tab.mouse.move(frame["x"] + 300, frame["y"] + frame["height"] - 50)
     tab.mouse.down()
-    tab.mouse.move(frame["x"] + 240, frame["y"] + 300)
+    tab.mouse.move(frame["x"] + 240, frame["y"] + frame["height"] - 50)
     tab.mouse.up()
-    assert view()[0] > before[0] and view()[2] == pytest.approx(before[2]) and before[2] < whole[2]
-    tab.click("#zoom-reset")
-    (disc := tab.locator(".disc").last).click()
-    assert view()[2] < whole[2] and tab.get_attribute(".concept.chosen", "data-concept") == disc.get_attribute(
-        "data-concept"
-    )
+    assert view_of(tab)[0] > before[0] and view_of(tab)[2] == pytest.approx(before[2]) and not chosen(tab)
 
 
-def test_it_fits_a_phone(visit, page):
+def until(tab, condition):
+    for _ in range(400):
+        if condition():
+            return
+        tab.wait_for_timeout(50)
+    pytest.fail("The page never got there")
+
+
+def test_a_chosen_concept_is_in_the_address(visit, page):
     tab = visit(page)
-    tab.set_viewport_size({"width": 360, "height": 700})
-    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+    whole = view_of(tab)
+    first, last = (
+        disc.get_attribute("data-concept") for disc in (tab.locator(".disc").first, tab.locator(".disc").last)
+    )
+    tab.locator(".disc").last.click()
+    assert tab.url.endswith(f"#concept-{last}") and chosen(tab) == [last]
+    tab.select_option("#concept-menu", first)
+    assert chosen(tab) == [first]
+    tab.go_back()
+    until(tab, lambda: chosen(tab) == [last])
+    shared, view = tab.url, view_of(tab)
+    tab.go_back()
+    until(tab, lambda: not chosen(tab) and view_of(tab) == whole)
+    tab.goto("about:blank")
+    tab.goto(shared)
+    assert chosen(tab) == [last] and view_of(tab) == view
+    assert 0 <= tab.locator("#map").bounding_box()["y"] < 200
+
+
+def test_the_map_works_from_the_keyboard(visit, page):
+    tab = visit(page)
+    whole = view_of(tab)
+
+    def focused():
+        return tab.evaluate("document.activeElement.dataset.concept")
+
+    tab.focus("#concept-menu")
+    tab.keyboard.press("Shift+Tab")
+    start = focused()
+    for key in ("ArrowLeft", "ArrowRight"):
+        if focused() == start:
+            tab.keyboard.press(key)
+    tab.keyboard.press("Enter")
+    assert chosen(tab) == [focused()] != [start] and tab.url.endswith(f"#concept-{focused()}")
+    before = view_of(tab)
+    tab.keyboard.press("+")
+    assert view_of(tab)[2] < before[2]
+    tab.keyboard.press("Escape")
+    assert view_of(tab) == whole and not chosen(tab)
+    tab.keyboard.press("Tab")
+    assert tab.evaluate("document.activeElement.id") == "concept-menu"
+
+
+@pytest.mark.parametrize("width", [360, 390, 800, 1200])
+def test_nothing_is_cut_off_and_no_labels_collide(visit, page, width):
+    tab = visit(page)
+    tab.set_viewport_size({"width": width, "height": 700})
+    tab.reload()
+    assert tab.evaluate("document.documentElement.scrollWidth") == width
+    too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.textContent)"
+    assert tab.eval_on_selector_all(".card, td", too_wide) == []
+    tab.eval_on_selector_all("#map text", "all => all.forEach(each => each.textContent = 'a long name '.repeat(2))")
+    tab.click("#zoom-reset")
+    boxes = [label.bounding_box() for label in tab.locator("#map text.placed").all()]
+    assert boxes and all(box["height"] >= 11 for box in boxes)
+    for a, b in combinations(boxes, 2):
+        assert abs(a["x"] - b["x"]) >= a["width"] - 1 or abs(a["y"] - b["y"]) >= a["height"] - 4
+
+
+def test_the_audit_and_model_written_descriptions(visit, store):
+    opened = Store.at(store)
+    snapshot = opened.snapshot()
+    images = opened.read(snapshot.tables["images"])
+    first = images.to_pylist()[0]
+    copy = first | {"image_id": "copy", "file_name": "copy.jpg", "split": "test" if first["split"] == "val" else "val"}
+    keys = images["key"].to_pylist()
+    described = to_table("descriptions", {"key": keys, "caption": [MARKUP] * 48, "model": ["a/model"] * 48})
+    tables = {
+        "images": opened.write_table("images", pa.concat_tables([images, pa.Table.from_pylist([copy], images.schema)])),
+        "descriptions": opened.write_table("descriptions", described),
+    }
+    # Captions whose embeddings point away from every picture.
+    said = opened.read(snapshot.tables["caption_clip"])
+    opposite = to_table("caption_clip", {"key": said["key"], "embedding": -vectors(said["embedding"])})
+    shards = opened.write_table("caption_clip", opposite).shards
+    tables["caption_clip"] = replace(snapshot.tables["caption_clip"], shards=shards)
+    opened.publish(replace(snapshot, tables=snapshot.tables | tables), snapshot)
+    tab, found = visit(store), open_store(store).audit()
+    pair = tab.locator("#duplicates figure").first
+    assert set(texts(pair, "bdi")) == {"copy.jpg", first["file_name"]} and pair.locator("use").count() == 2
+    assert texts(tab, "#misfits p:first-child") == [each.caption for each in found.misfits[:6]] != []
+    assert tab.locator("#misfits use").count() == 6 and f"{len(found.misfits)} found" in tab.inner_text("#audit")
+    assert texts(tab, ".description") == [f"Model-written, by a/model: {MARKUP}"] * 8
 
 
 def filled(table, **values):
@@ -184,7 +328,7 @@ def test_a_dataset_with_markup_rejects_and_pictures_that_then_go(visit, scenes, 
     shutil.copyfile(dataset / names[2], dataset / names[1])
     tab = visit(tmp_path / "store")
     assert set(texts(tab, ".missing")) == set(names[:2]) and texts(tab, "#samples title") == names[2:3]
-    assert texts(tab, ".caveat")[0].startswith("2 of the pictures") and names[3] in tab.inner_text("#rejects")
+    assert texts(tab, "main > .caveat")[0].startswith("2 of the pictures") and names[3] in tab.inner_text("#rejects")
     assert MARKUP in tab.inner_text("#samples") and "Median 3" in tab.inner_text("#lengths")
     assert tab.locator("img, #concepts, #scores, #tags").count() == 0
 
