@@ -12,6 +12,7 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any, Literal
 
+from ..storage.spreadsheet import as_text
 from ..tasks import markdown
 
 Format = Literal["table", "csv", "json", "markdown", "latex"]
@@ -88,7 +89,7 @@ def _plain(value: Any) -> Any:
 
 def _spreadsheet(value: Any) -> Any:
     if isinstance(value, str):
-        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+        return as_text(value)
     value = _plain(value)
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
 

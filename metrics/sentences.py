@@ -70,6 +70,8 @@ class Sentences:
 
     def expand(self, pieces: "Sentences") -> "Sentences":
         """Replaces each token by the sentence of that number in `pieces`."""
+        if (pieces.runs.lengths == 1).all():
+            return Sentences(pieces.tokens[self.tokens], self.runs)
         expanded = pieces.select(self.tokens)
         lengths = np.bincount(self.runs.owners, expanded.runs.lengths, len(self))
         return Sentences(expanded.tokens, Runs(lengths.astype(np.int64)))

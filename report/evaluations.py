@@ -28,6 +28,7 @@ class Estimate(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     run: Run
+    model: str
     details: dict[str, Any]  # its row of `evaluations`
     scores: dict[str, Estimate]
     predictions: pa.Table  # in the order of `examples`
@@ -56,10 +57,10 @@ class Evaluation:
         checkpoint = self.details["checkpoint"]
         if checkpoint is None:
             return "captions made elsewhere"
-        return f"{_CHECKPOINTS.get(checkpoint, 'ensemble')}, {describe_decoding(self.details)}"
+        return f"{_CHECKPOINTS.get(checkpoint, 'ensemble')}, {describe_decoding(self.model, self.details)}"
 
 
-def describe_decoding(settings: Mapping[str, Any]) -> str:
+def describe_decoding(model: str, settings: Mapping[str, Any]) -> str:
     if settings["temperature"]:
         parts = [f"sampled at temperature {settings['temperature']:g}"]
     elif settings.get("rerank"):
@@ -68,7 +69,8 @@ def describe_decoding(settings: Mapping[str, Any]) -> str:
         parts = [f"beam {settings['beam']}"]
     if settings["length_penalty"]:
         parts.append(f"length penalty {settings['length_penalty']:g}")
-    return ", ".join([*parts, f"up to {settings['max_words']} words"])
+    unit = "word pieces" if model == "vlm" else "words"
+    return ", ".join([*parts, f"up to {settings['max_words']} {unit}"])
 
 
 class EvaluationReader:
@@ -97,7 +99,7 @@ class EvaluationReader:
             examples = None if images["image_id"].null_count else Examples.of(images, held_out.captions)
         for name, interval in _intervals(predictions, examples, "BLEU-4" in estimates).items():
             estimates[name] = interval._replace(value=estimates[name].value)
-        return Evaluation(run, details, estimates, predictions, snapshot, examples)
+        return Evaluation(run, run.record().model, details, estimates, predictions, snapshot, examples)
 
 
 def _intervals(predictions: pa.Table, examples: Examples | None, bleu: bool) -> dict[str, Estimate]:

@@ -74,7 +74,7 @@ def _validation(record: RunRecord, reader: EvaluationReader) -> str:
         val = reader.held_out(record.snapshot).images["split"].to_pylist().count("val")
         used = min(val, record.settings["validation_images"])
         images = f"{used:,} val images" if val >= 2 else "train images that it held back"
-    return f"{images}, {describe_decoding(record.settings['decode'] | {'rerank': 0})}"
+    return f"{images}, {describe_decoding(record.model, record.settings['decode'] | {'rerank': 0})}"
 
 
 def _charts(run: Run) -> list[LineChart]:

@@ -1,6 +1,5 @@
 """A caption word by word, with a heat map of where the model looked for each."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,8 @@ Box = Sequence[float]  # left, top, right and bottom, in the original's pixels
 RAMP = ((8, 10, 50, 140), (190, 30, 110, 105), (255, 225, 30, 115))
 _CELLS = 64  # along a heat map's longer side
 _LEVELS = 32
-_BLUR = 1.5  # in cells
+_BLUR = 1.2  # in cells
+_NARROWEST = 5  # a box is drawn at least this many cells wide, or the blur would dim it
 
 
 class Word(NamedTuple):
@@ -60,10 +60,16 @@ def heat(boxes: Sequence[Box], weights: Sequence[float], width: int, height: int
     scale = _CELLS / max(width, height)
     cells = np.zeros((max(1, round(height * scale)), max(1, round(width * scale))))
     for box, weight in zip(boxes, weights, strict=True):
-        left, top, right, bottom = (max(0, round(corner * scale)) if math.isfinite(corner) else 0 for corner in box)
-        covered = cells[top : max(bottom, top + 1), left : max(right, left + 1)]
+        left, top, right, bottom = (np.nan_to_num(box, posinf=0, neginf=0) * scale).tolist()
+        covered = cells[_span(top, bottom, cells.shape[0]), _span(left, right, cells.shape[1])]
         np.maximum(covered, weight, out=covered)
     return np.nan_to_num(cells / max(cells.max(), 1e-12))
+
+
+def _span(start: float, stop: float, cells: int) -> slice:
+    length = max(round(stop - start), _NARROWEST)
+    first = max(0, min(round((start + stop - length) / 2), cells - _NARROWEST))
+    return slice(first, max(round((start + stop + length) / 2), first + _NARROWEST))
 
 
 def _coloured(cells: np.ndarray) -> str:

@@ -142,8 +142,9 @@ def test_each_word_has_its_tag_gate_and_heat_map(visit, page, trained, scenes):
         assert texts(figure, ".reading")[0].startswith(f"“{word}”")
         with urlopen(figure.locator(".heat").get_attribute("href")) as encoded:
             heat = Image.open(io.BytesIO(encoded.read()))
-        inside = heat.crop([round(corner * heat.width / width) for corner in box])
-        assert np.asarray(inside).max() >= np.asarray(heat).max() - 1 > 0
+        left, top, right, bottom = (corner * heat.width / width for corner in box)
+        middle = min(int((top + bottom) / 2), heat.height - 1), min(int((left + right) / 2), heat.width - 1)
+        assert np.asarray(heat)[middle] >= 0.8 * np.asarray(heat).max() > 0
         tab.keyboard.press("ArrowRight")
 
 

@@ -155,4 +155,4 @@ def test_a_patch_is_placed_where_clip_saw_it():
 def test_heat_is_the_largest_weight_that_covers_each_place():
     cells = heat([[0, 0, 320, 320], [160, 160, 480, 320], [-9, -9, 1, 1]], [0.1, 0.4, 0.2], 640, 320)
     assert cells.shape == (32, 64)
-    assert [cells[0, 0], cells[5, 5], cells[20, 20], cells[20, 40], cells[5, 40]] == [0.5, 0.25, 1, 1, 0]
+    assert [cells[0, 0], cells[9, 9], cells[20, 20], cells[20, 40], cells[5, 40]] == [0.5, 0.25, 1, 1, 0]
