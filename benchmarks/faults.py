@@ -115,14 +115,15 @@ class Trials:
         return None if ended[1] else ended[2].ru_utime + ended[2].ru_stime
 
     def _build_and_exit(self) -> None:
-        from capmill.flows import build, cluster
+        from capmill.flows import build
+        from capmill.tasks.build import jobs
 
         def counted(job: Any, *others: Any) -> Any:
             with self.log.open("a") as log:
                 log.write(".")
             return run_job(job, *others)
 
-        cluster.run_job = counted
+        jobs.run_job = counted
         try:
             build.build_features(str(self.store), str(self.source), settings=SETTINGS, stages=self.stages)
         except BaseException:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 Show = Callable[[str, int, int], None]
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
@@ -34,28 +34,35 @@ def progress() -> AbstractContextManager[Show]:
 @contextmanager
 def _bars() -> Iterator[Show]:
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import BarColumn, Progress, TextColumn
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    from ..flows.pace import Pace
+
+    columns = (BarColumn(bar_width=30), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+        pace = Pace()
         bars = {}
 
         def show(name: str, done: int, total: int) -> None:
             if name not in bars:
                 bars[name] = display.add_task(name)
-            display.update(bars[name], completed=done, total=total)
+            display.update(bars[name], completed=done, total=total, description=pace.describe(name, done, total))
 
         yield show
 
 
 def _lines() -> Show:
     """For a log file."""
+    from ..flows.pace import Pace
+
+    pace = Pace()
     last = time.monotonic()
 
     def show(name: str, done: int, total: int) -> None:
         nonlocal last
+        line = pace.describe(name, done, total)
         if done == total or time.monotonic() - last > _SECONDS_BETWEEN_LINES:
-            print(f"{name}: {done:,} of {total:,}", file=sys.stderr)
+            print(line, file=sys.stderr)
             last = time.monotonic()
 
     return show

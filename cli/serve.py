@@ -21,18 +21,18 @@ def serve(
     from ..flows.deployments import serve_datasets
     from ..flows.server import lasting_server
 
-    datasets = _datasets(config)
+    path, datasets = _project(config)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with lasting_server(Path.cwd(), port) as url:
 
-        def announce() -> None:
-            rows = [[f"build-features/{name}", d.source, d.store, d.schedule or "off"] for name, d in datasets.items()]
+        def announce(schedules: dict[str, str]) -> None:
+            rows = [[f"build-features/{name}", d.source, d.store, schedules[name]] for name, d in datasets.items()]
             print_table(["deployment", "source", "store", "schedule"], rows)
             print(f"\nServing. The UI is at {url.removesuffix('/api')}. In another shell, in this folder:")
             print("  prefect deployment run build-features/coco --watch")
             sys.stdout.flush()
 
-        serve_datasets(datasets, announce)
+        serve_datasets(path, datasets, announce)
 
 
 def deploy(
@@ -42,16 +42,20 @@ def deploy(
 ) -> None:
     """Register each dataset's deployments on work pools of the configured Prefect server."""
     from ..flows.deployments import deploy_datasets
-    from ..flows.server import answers, configured_url
+    from ..flows.server import configured_url, explaining_failures, why_silent
 
-    if not (url := configured_url()) or not answers(url):
-        raise DataError(f"No Prefect server answers at PREFECT_API_URL ({url or 'unset'}). Set it to yours")
-    print(*deploy_datasets(_datasets(config), pool, gpu_pool), sep="\n")
+    url = configured_url()
+    why = why_silent(url) if url else "it is unset"
+    if why or not url:
+        raise DataError(f"No Prefect server answers at PREFECT_API_URL {url or ''} ({why}). Set it to yours")
+    with explaining_failures(url):
+        print(*deploy_datasets(*_project(config), pool, gpu_pool), sep="\n")
 
 
-def _datasets(config: Path | None) -> dict:
+def _project(config: Path | None) -> tuple[Path, dict]:
     from ..flows.project import read_project
 
     if config is not None and not config.is_file():
         raise DataError(f"There is no file {config}")
-    return read_project((config or Path("capmill.toml")).resolve())
+    path = (config or Path("capmill.toml")).resolve()
+    return path, read_project(path)

@@ -14,7 +14,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from .process import LOOPBACK, own_origins
+from . import LOOPBACK
+from .process import own_origins
 
 _SECONDS_TO_STOP = 5
 

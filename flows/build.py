@@ -1,57 +1,55 @@
 """The `build-features` flow."""
 
-from typing import Any
+from contextlib import chdir
+from pathlib import Path
 
-from prefect import flow, get_run_logger, task
-from prefect.deployments import run_deployment
-
-from ..tasks.build.build import Build
-from ..tasks.build.jobs import Workers
 from ..tasks.build.summary import Summary
-from .cluster import shard_runner
-from .progress import reporter, summarise
+from ..tasks.settings import flatten
+from . import form
+from .outcome import Outcome
+from .project import located_recipe
 from .recipes import make_request
-from .retries import TASK_OPTIONS
-from .upkeep import keep_reported, keep_trained
+from .registry import defaults
+from .stages import run_stages
+from .upkeep import Upkeep
+from .wrappers import as_flow
 
 
-@flow(name="build-features")
+@as_flow("build-features", lambda parameters: "build")
 def build_features(
-    store: str,
-    source: str | None = None,
-    recipe: str | None = None,
-    settings: dict[str, Any] | None = None,
-    stages: list[str] | None = None,
-    allow_shrink: bool = False,
-    refit_concepts: bool = False,
-    verify: bool = False,
-    remember: bool = True,
-    training: dict[str, Any] | None = None,
-    trainer: str | None = None,
-    scheduled: bool = False,
-) -> Summary:
-    """Brings a store up to date with its source.
-
-    `training` holds the parameters of `keep-trained`, which then follows: here, or as the deployment `trainer`.
-    With no models in it, only the report follows.
-    """
-    options = {"allow_shrink": allow_shrink, "refit_concepts": refit_concepts, "verify": verify}
-    request = make_request(source, store, recipe, settings, stages, remember, **options)
-    report = reporter()
-    with request.store.build_lock(), shard_runner(request.recipe.compute.cluster) as run:
-        build = Build(request)
-        drafts = {}
-        for node in build.graph:
-            parents = [drafts[parent.name] for parent in build.graph.parents(node)]
-            stage = task(name=node.name, **TASK_OPTIONS)(Build.run)
-            drafts[node.name] = stage(build, node, parents, Workers(run, report))
-        summary = drafts["publish"].summary
-    get_run_logger().info(summary.headline())
-    summarise("build", [summary.headline(), summary.news(), *summary.notes], *summary.table())
-    if training and not training["models"]:
-        keep_reported(summary.store)
-    elif training and trainer:
-        run_deployment(trainer, parameters={"scheduled": scheduled}, timeout=0)
-    elif training:
-        keep_trained(summary.store, **training, scheduled=scheduled)
-    return summary
+    store: form.Store = "",
+    source: form.Source = "",
+    recipe: form.Recipe = None,
+    settings: form.BuildSettings = None,
+    stages: form.Stages = None,
+    allow_shrink: form.AllowShrink = False,
+    refit_concepts: form.RefitConcepts = False,
+    verify: form.Verify = False,
+    training: form.Training = None,
+) -> Outcome[Summary]:
+    """Brings a store up to date with its source. A deployment then trains the models that need it, and reports."""
+    usual = defaults()
+    dataset, deployed = usual.dataset, usual.name is not None
+    folder = usual.folder if usual.folder and usual.folder.is_dir() else Path.cwd()
+    with chdir(folder):
+        request = make_request(
+            usual.place(source) or dataset.source or None,
+            usual.store(store),
+            located_recipe(recipe, folder) if recipe else dataset.recipe,
+            dataset.settings | dict(flatten(settings or {})),
+            (stages or dataset.stages) if deployed else stages,
+            remember=not deployed,
+            allow_shrink=allow_shrink or dataset.allow_shrink,
+            refit_concepts=refit_concepts,
+            verify=verify,
+        )
+    upkeep = Upkeep.of(request.store, usual, **(training or {})) if deployed or training else None
+    published = run_stages(request, upkeep.stages_for if upkeep else lambda dataset: ())
+    summary = published.value.summary
+    outcome = Outcome(summary, [summary.headline(), summary.news()], [*summary.notes], summary.table())
+    outcome.idle = not summary.published and not any(work.computed for work in summary.work)
+    if upkeep and usual.trains_elsewhere:
+        upkeep.hand_over(outcome, published, f"{usual.name}")
+    elif upkeep:
+        upkeep.run(outcome, [published])
+    return outcome

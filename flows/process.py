@@ -17,9 +17,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from ..storage.errors import DataError
-from . import QUIET_ENVIRONMENT
+from . import LOOPBACK, QUIET_ENVIRONMENT
 
-LOOPBACK = ("127.0.0.1", "localhost")
 _SECONDS_TO_START = 300
 # Nobody will look at a private server, so it records no history.
 _PRIVATE = {

@@ -2,44 +2,56 @@
 
 import math
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from contextvars import copy_context
+from threading import Lock
+from uuid import UUID
 
 import httpx
-from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect import get_run_logger
+from prefect.artifacts import ProgressArtifact, update_progress_artifact
 
 from ..tasks import markdown
 from ..tasks.build.step import Report
+from .pace import Pace
 
 listeners: list[Report] = []
-_SECONDS_BETWEEN_UPDATES = 5
+_SECONDS_BETWEEN_BARS = 3
+_SECONDS_BETWEEN_LINES = 15
 
 
-def reporter() -> Report:
-    """If the server goes, the work goes on unseen. Each further try would hold it up for Prefect's retries."""
-    heard = True
-    artifacts: dict[str, tuple[Any, float]] = {}
+class Reporter:
+    """A bar in the graph, and lines in the log, for the task that it is made in. Any thread may call it."""
 
-    def report(name: str, done: int, total: int) -> None:
-        nonlocal heard
+    def __init__(self) -> None:
+        self._task_context = copy_context()
+        self._lock = Lock()
+        self._pace = Pace()
+        self._bars: dict[str, UUID] = {}
+        self._drawn: dict[str, float] = {}
+        self._logged: dict[str, float] = {}
+        self._server_hears = True
+
+    def __call__(self, name: str, done: int, total: int) -> None:
         for listener in listeners:
             listener(name, done, total)
-        percent, (artifact, updated) = 100 * done / max(1, total), artifacts.get(name, (None, -math.inf))
-        if heard and (done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES):
+        with self._lock:
+            self._task_context.run(self._show, name, done, total)
+
+    def _show(self, name: str, done: int, total: int) -> None:
+        line = self._pace.describe(name, done, total)
+        now = time.monotonic()
+        if done == total or now - self._logged.get(name, -math.inf) > _SECONDS_BETWEEN_LINES:
+            get_run_logger().info(line)
+            self._logged[name] = now
+        if self._server_hears and (done == total or now - self._drawn.get(name, -math.inf) > _SECONDS_BETWEEN_BARS):
             try:
-                if artifact is None:
-                    artifact = create_progress_artifact(percent, description=name)
-                else:
-                    update_progress_artifact(artifact, percent)
-            except httpx.HTTPError:
-                heard = False
-            artifacts[name] = artifact, time.monotonic()
+                self._draw(name, 100 * min(1, done / max(1, total)), markdown.escaped(line))
+            except httpx.HTTPError:  # The work goes on unseen: each further try would hold it up.
+                self._server_hears = False
+            self._drawn[name] = now
 
-    return report
-
-
-def summarise(key: str, lines: Sequence[str], header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    cells = ([f"{value:.4f}" if isinstance(value, float) else str(value) for value in row] for row in rows)
-    with suppress(httpx.HTTPError):
-        create_markdown_artifact("\n\n".join([*map(markdown.escaped, lines), markdown.table(header, cells)]), key=key)
+    def _draw(self, name: str, percent: float, description: str) -> None:
+        if name in self._bars:
+            update_progress_artifact(self._bars[name], percent, description)
+        else:
+            self._bars[name] = ProgressArtifact(progress=percent, description=description).create().id  # type: ignore

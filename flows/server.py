@@ -14,9 +14,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..storage.errors import DataError
-from .process import LOOPBACK, ServerProcess, is_listening, lasting_process, private_process
+from . import LOOPBACK
+from .process import ServerProcess, is_listening, lasting_process, private_process
 
 DEFAULT_PORT = 4200
+_SECONDS_TO_ANSWER = 10
 _POINTER_TITLE = "# Written by `capmill serve`"
 _POINTER = (
     _POINTER_TITLE + ", so that `prefect` commands in this folder find its server.\n"
@@ -31,14 +33,27 @@ def configured_url() -> str | None:
     return get_current_settings().api.url
 
 
-def answers(url: str) -> bool:
+def why_silent(url: str) -> str | None:
+    """Why no server answers there, if none does. Prefect's own client asks, so its certificates and headers apply."""
     import httpx
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     try:
-        status = httpx.get(f"{url.rstrip('/')}/health", timeout=10, trust_env=not _is_loopback(url)).status_code
-    except (httpx.HTTPError, httpx.InvalidURL):
-        return False
-    return status in (200, 401, 403)
+        with (
+            temporary_settings({PREFECT_API_URL: url, PREFECT_CLIENT_MAX_RETRIES: 0}),
+            get_client({"timeout": _SECONDS_TO_ANSWER}, sync_client=True) as client,
+        ):
+            error = client.api_healthcheck()
+    except (httpx.InvalidURL, OSError) as unusable:  # such as a certificate file that is missing
+        error = unusable
+    if error is None or _is_refusal(error):
+        return None
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def answers(url: str) -> bool:
+    return why_silent(url) is None
 
 
 @contextmanager
@@ -47,13 +62,15 @@ def any_server(modules: Sequence[str] = ()) -> Iterator[None]:
     with ExitStack() as stack:
         # Only Prefect can say what its profiles configure, and by then a server could be half started.
         spare = None if "PREFECT_API_URL" in os.environ else stack.enter_context(private_process())
-        if (url := configured_url()) and answers(url):
+        url = configured_url()
+        why = why_silent(url) if url else None
+        if url and not why:
             stack.close()
         else:
-            if url and not _is_loopback(url):
-                log.warning("The Prefect server at %s does not answer, so it will not show this run", url)
+            if url and not _may_be_ours(url):
+                log.warning("The Prefect server at %s does not answer (%s), so it will not show this run", url, why)
             url = stack.enter_context(_reporting_to(spare or stack.enter_context(private_process()), modules))
-        with _explaining_loss(url):
+        with explaining_failures(url):
             yield
 
 
@@ -66,14 +83,19 @@ def private_server() -> Iterator[None]:
 @contextmanager
 def lasting_server(project: Path, port: int | None) -> Iterator[str]:
     """Joins the configured server, or starts one whose history is kept in the project's folder."""
-    url, pointer = configured_url(), project / "prefect.toml"
+    url = configured_url()
+    why = why_silent(url) if url else None
+    pointer = project / "prefect.toml"
     ours = pointer.exists() and pointer.read_text().startswith(_POINTER_TITLE) and "PREFECT_API_URL" not in os.environ
-    if url and not (ours and port and port != urlsplit(url).port) and answers(url):
-        with _explaining_loss(url):
+    moves = url and ours and port not in (None, urlsplit(url).port)
+    if url and not why and not moves:
+        with explaining_failures(url):
             yield url
         return
-    if url and not _is_loopback(url):
-        raise DataError(f"The configured Prefect server, {url}, does not answer. Start it, or unset PREFECT_API_URL")
+    if url and not _may_be_ours(url):
+        raise DataError(
+            f"The configured Prefect server, {url}, does not answer ({why}). Start it, or unset PREFECT_API_URL"
+        )
     port = port or (url and urlsplit(url).port) or DEFAULT_PORT
     if is_listening(port):
         raise DataError(
@@ -110,12 +132,16 @@ def _reporting_to(server: ServerProcess, modules: Sequence[str] = ()) -> Iterato
 
 
 @contextmanager
-def _explaining_loss(url: str) -> Iterator[None]:
+def explaining_failures(url: str) -> Iterator[None]:
     import httpx
 
     try:
         yield
-    except (httpx.TransportError, RuntimeError) as error:
+    except (httpx.HTTPError, RuntimeError) as error:
+        if _is_refusal(error) or _is_refusal(error.__cause__):
+            raise DataError(
+                f"The Prefect server at {url} refuses us. Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+            ) from error
         if answers(url):
             raise
         raise DataError(
@@ -154,5 +180,13 @@ def _close_abandoned_runs() -> None:
             client.set_flow_run_state(run.id, Crashed(message="The server stopped during this run."), force=True)
 
 
-def _is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in LOOPBACK
+def _may_be_ours(url: str) -> bool:
+    """Whether `capmill serve` could have started a server there."""
+    parts = urlsplit(url)
+    return parts.scheme == "http" and parts.hostname in LOOPBACK
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    import httpx
+
+    return isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403)

@@ -1,72 +1,122 @@
 """The `train` and `evaluate` flows."""
 
-from typing import Any
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
-from prefect import flow, task
-from prefect.utilities.annotations import quote
-
+from ..storage.errors import DataError
 from ..storage.examples import Examples
-from ..storage.runs import RunRecord
+from ..storage.folder import Folder
+from ..storage.runs import Run, RunRecord
 from ..storage.store import Store
 from ..tasks.runs import evaluate as evaluating
 from ..tasks.runs import train as training
-from ..tasks.runs.evaluations import Evaluation, stored_evaluation
+from ..tasks.runs.evaluate import EvaluateRequest
+from ..tasks.runs.evaluations import Evaluation
+from ..tasks.runs.intent import TrainRequest
+from ..tasks.runs.needs import missing_stages
 from ..tasks.runs.stored import compute_changes
-from .progress import reporter, summarise
-from .retries import TASK_OPTIONS
+from ..tasks.settings import flatten
+from . import form
+from .outcome import Outcome
+from .project import DEFAULT_MODEL
+from .recipes import make_request
+from .registry import defaults
+from .stages import run_stages
+from .wrappers import Result, as_flow, as_task
+
+log = logging.getLogger(__name__)
 
 
-@task(name="fit", **TASK_OPTIONS)
-def fit(request: Any) -> RunRecord:
-    return training.train(request, reporter())
-
-
-@task(name="score", **TASK_OPTIONS)
-def score(request: Any) -> Evaluation:
-    return evaluating.evaluate(request, reporter())
-
-
-@flow(name="train", flow_run_name="{model}")
+@as_flow("train", lambda parameters: f"train {parameters.get('model') or ''}")
 def train(
-    model: str,
-    store: str,
-    name: str | None = None,
-    preset: str = "small",
-    settings: dict[str, Any] | None = None,
-    parent: str | None = None,
-) -> RunRecord:
-    """Trains a captioner, or resumes its run."""
-    record = fit(quote(training.TrainRequest(model, Store.at(store), name, preset, settings or {}, parent)))
-    lines = [f"Run {record.run} trained {record.model} on snapshot {record.snapshot}.", record.caveat or ""]
-    summarise("train", lines, ["phase", "best validation CIDEr"], list(record.best.items()))
-    return record
+    model: form.Model = None,
+    store: form.Store = "",
+    name: form.Name = "",
+    preset: form.Preset = None,
+    settings: form.TrainSettings = None,
+    parent: form.Parent = "",
+    where: form.Where = "",
+) -> Outcome[RunRecord]:
+    """Trains a captioner, or resumes its run. It first builds any table that the model reads and the store lacks."""
+    usual = defaults()
+    usual.permit(model=model or "", settings=settings or {})
+    request = TrainRequest(
+        model or next(iter(usual.dataset.models), DEFAULT_MODEL),
+        Store.at(usual.store(store)),
+        name or None,
+        preset or usual.dataset.preset,
+        usual.dataset.train | dict(flatten(settings or {})),
+        parent or None,
+        where or None,
+    )
+    record = fit(request, build_missing(request, [])).value
+    headline = f"Run {record.run} trained {record.model} on snapshot {record.snapshot}."
+    table = (["phase", "best validation CIDEr"], [*record.best.items()])
+    return Outcome(record, [headline], [record.caveat or ""], table)
 
 
-@flow(name="evaluate")
+@as_flow("evaluate", lambda parameters: f"evaluate {parameters.get('run') or 'latest'}")
 def evaluate(
-    run: str,
-    store: str | None = None,
-    split: str = "val",
-    checkpoint: str = "best",
-    metrics: list[str] | None = None,
-    settings: dict[str, Any] | None = None,
-    on: str | None = None,
-    skip_trained: bool = False,
-) -> Evaluation:
+    run: form.Run = "latest",
+    store: form.Store = "",
+    split: form.Split = "val",
+    checkpoint: form.Checkpoint = "best",
+    metrics: form.Metrics = None,
+    settings: form.DecodeSettings = None,
+    on: form.OtherStore = "",
+    skip_trained: form.SkipTrained = False,
+    where: form.Where = "",
+) -> Outcome[Evaluation]:
     """Captions a split with a run, and stores the captions and their scores."""
-    home, other = (Store.at(place) if place else None for place in (store, on))
-    chosen = (checkpoint, metrics or evaluating.EvaluateRequest.metrics, settings or {})
-    result = score(quote(evaluating.EvaluateRequest(run, home, split, *chosen, other, skip_trained)))
-    lines = [f"{result.run} on {len(result.captions):,} {split} images. {result.signature}", *result.caveats]
-    summarise("evaluate", lines, ["metric", "value"], list(result.scores.items()))
-    return result
+    usual = defaults()
+    home = usual.place(store) or usual.dataset.store
+    other = usual.place(on)
+    request = EvaluateRequest(
+        run or "latest",
+        Store.at(home) if home else None,
+        split,
+        checkpoint,
+        metrics or EvaluateRequest.metrics,
+        compute_changes(usual.dataset.train) | dict(flatten(settings or {})),
+        Store.at(other) if other else None,
+        skip_trained,
+        where or None,
+    )
+    result = score(request, []).value
+    table = (["metric", "value"], [*result.scores.items()])
+    return Outcome(result, [result.headline(), *result.caveats], [result.signature], table)
 
 
-def train_and_evaluate(request: training.TrainRequest, name: str, split: str = "val") -> Evaluation | None:
-    """Does only what the store lacks. There is no evaluation where there is no such split."""
-    store, run = request.store, request.store.place_for_run(name)
-    if not run.exists() or run.record().state != "finished":
-        train(request.model, str(store), name, request.preset, dict(request.changes))
-    if not len(Examples.read(store, store.snapshot(run.record().snapshot), [split])):
-        return None
-    return stored_evaluation(run, split) or evaluate(name, str(store), split, settings=compute_changes(request.changes))
+def build_missing(request: TrainRequest, after: Sequence[Result]) -> Sequence[Result]:
+    """Builds what the model reads and the store lacks, if anything. Returns what training then comes after."""
+    missing = missing_stages(request)
+    if not missing:
+        return after
+    lack = f"{request.model} reads {' and '.join(missing)}, which {request.store} lacks"
+    source = request.store.snapshot().source
+    if not Folder.at(source).exists():
+        raise DataError(f"{lack}, and its source {source} is not here. Build it with --stages {','.join(missing)}")
+    log.info("%s. Building that first, from %s", lack, source)
+    # The store's other stages run too, so that none is left without the pictures that the source has gained.
+    repeat = make_request(None, str(request.store), settings=compute_changes(request.changes))
+    published = run_stages(replace(repeat, stages=repeat.stages | set(missing)), after=after)
+    log.info("%s %s", published.value.summary.headline(), published.value.summary.news())
+    return [published]
+
+
+def fit(request: TrainRequest, after: Sequence[Result]) -> Result[RunRecord]:
+    return as_task("train", lambda report: training.train(request, report), after, request.model)
+
+
+def score(request: EvaluateRequest, after: Sequence[Result]) -> Result[Evaluation]:
+    return as_task("evaluate", lambda report: evaluating.evaluate(request, report), after, request.run)
+
+
+def score_own(request: TrainRequest, run: Run, split: str, after: Sequence[Result]) -> Result[Evaluation]:
+    """With the run's own decoding settings, on the device that it was trained on."""
+    return score(EvaluateRequest(run.name, request.store, split, changes=compute_changes(request.changes)), after)
+
+
+def has_split(store: Store, run: Run, split: str) -> bool:
+    return len(Examples.read(store, store.snapshot(run.record().snapshot), [split])) > 0

@@ -1,52 +1,154 @@
-"""The `keep-trained` flow and the report, which follow a deployment's build."""
+"""Keeping a store's models trained: what follows a deployment's build, and the `keep-trained` flow."""
 
 import logging
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from prefect import flow
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.deployments import run_deployment
 
-from ..storage.keys import key_of
+from ..storage.runs import Run
 from ..storage.store import Store
-from ..tasks.runs import train as training
-from ..tasks.runs.retraining import run_to_keep
-from .train import train_and_evaluate
+from ..tasks.build.dataset import Dataset
+from ..tasks.runs.evaluations import stored_evaluation
+from ..tasks.runs.intent import TrainRequest, check_names, intend
+from ..tasks.runs.needs import missing_stages
+from ..tasks.runs.retraining import run_to_keep, stages_to_build
+from ..tasks.settings import flatten
+from . import form
+from .logs import EXPLAINED
+from .outcome import Outcome
+from .registry import Defaults, defaults, is_scheduled
+from .report import keep_reported
+from .train import build_missing, fit, has_split, score_own
+from .wrappers import Result, as_flow
 
-# `views.sql` lists the snapshot, the runs and their evaluations, so its hash says what a report showed.
-_REPORTED = "cache/reported"
 log = logging.getLogger(__name__)
 
 
-@flow(name="keep-trained")
+@as_flow("keep-trained", lambda parameters: "keep trained")
 def keep_trained(
-    store: str,
-    models: list[str],
-    preset: str = "small",
-    settings: dict[str, Any] | None = None,
-    retrain_share: float = 0.01,
-    scheduled: bool = False,
-) -> None:
-    """Sees that each model has a finished run for the store's data, evaluated on val."""
-    for model in models:
-        request = training.TrainRequest(model, Store.at(store), None, preset, settings or {})
-        run = run_to_keep(request, retrain_share if scheduled else 0)
-        if run.exists() and run.is_live():
-            log.info("%s is being trained already", run.name)
+    store: form.Store = "",
+    models: form.Models = None,
+    preset: form.Preset = None,
+    settings: form.TrainSettings = None,
+    retrain_share: form.RetrainShare = None,
+) -> Outcome[None]:
+    """Sees that each model has a finished run for the store's data, evaluated on val, and writes the report."""
+    usual = defaults()
+    outcome = Outcome(None, idle=True)
+    Upkeep.of(Store.at(usual.store(store)), usual, models, preset, settings, retrain_share).run(outcome, [])
+    return outcome
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    store: Store
+    models: list[str]
+    preset: str
+    settings: dict[str, Any]
+    retrain_share: float
+
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        usual: Defaults,
+        models: list[str] | None = None,
+        preset: str | None = None,
+        settings: dict[str, Any] | None = None,
+        retrain_share: float | None = None,
+    ) -> Self:
+        """From the form's fields, and from capmill.toml where those are empty."""
+        dataset = usual.dataset
+        models = list(dataset.models) if models is None else models
+        preset = preset or dataset.preset
+        usual.permit(models=models, settings=settings or {})
+        check_names(models, preset)
+        if retrain_share is None:
+            retrain_share = dataset.retrain_share if is_scheduled() else 0
+        return cls(store, models, preset, dataset.train | dict(flatten(settings or {})), retrain_share)
+
+    @property
+    def requests(self) -> list[TrainRequest]:
+        return [TrainRequest(model, self.store, None, self.preset, self.settings) for model in self.models]
+
+    def stages_for(self, dataset: Dataset) -> set[str]:
+        return {stage for request in self.requests for stage in stages_to_build(request, dataset)}
+
+    def run(self, outcome: Outcome, after: Sequence[Result]) -> None:
+        """Adds what it does to the outcome. A model that cannot be trained does not hold up the others."""
+        ends: list[Result] = []
+        for request in self.requests:
+            try:
+                ends += self._keep(request, outcome, after)
+            except EXPLAINED as error:
+                outcome.headlines.append(f"{request.model}: failed.")
+                outcome.errors.append(error)
+                outcome.idle = False
+        keep_reported(self.store, outcome, ends or after)
+
+    def hand_over(self, outcome: Outcome, published: Result, deployment: str) -> None:
+        """Starts `keep-trained` on its own pool, if there is anything to train or evaluate, and does not wait."""
+        if not any(map(self._has_work, self.requests)):
+            self.run(outcome, [published])
+            return
+        parameters = {"store": str(self.store), "preset": self.preset, "settings": self.settings}
+        parameters |= {"models": _hand_over(published, self.models), "retrain_share": self.retrain_share}
+        run_deployment(f"{keep_trained.name}/{deployment}", parameters=parameters, timeout=0)
+        outcome.headlines.append("Training follows on its own pool, and adds its outcome to this run's artifacts.")
+        outcome.idle = False
+
+    def _has_work(self, request: TrainRequest) -> bool:
+        run = run_to_keep(request, self.retrain_share).run
+        if run is None and not missing_stages(request):
+            run = _intended_run(request)
+        if run is None or _state(run) not in ("running", "finished"):
+            return True
+        return _state(run) == "finished" and self._lacks_scores(run)
+
+    def _lacks_scores(self, run: Run) -> bool:
+        return stored_evaluation(run, "val") is None and has_split(self.store, run, "val")
+
+    def _keep(self, request: TrainRequest, outcome: Outcome, start: Sequence[Result]) -> Sequence[Result]:
+        """Returns its last task, if it had any."""
+        after = start
+        run, reason = run_to_keep(request, self.retrain_share)
+        if run is None:
+            after = build_missing(request, start)
+            run = _intended_run(request)
+            reason = "nothing that it learns from has changed" if run.exists() else reason
+        state = _state(run)
+        if state == "running":
+            outcome.headlines.append(f"{request.model}: another process is training {run.name}.")
+            return []
+        if state == "finished":
+            account = f"not retrained, as {reason}"
         else:
-            train_and_evaluate(request, run.name)
-    keep_reported(store)
+            reason = reason if state == "new" else f"its run had to be resumed ({state})"
+            log.info("Training %s as %s, since %s", request.model, run.name, reason)
+            after = [fit(replace(request, name=run.name), after)]
+            account = f"trained, as {reason}"
+        if self._lacks_scores(run):
+            after = [score_own(request, run, "val", after)]
+        scores = stored_evaluation(run, "val")
+        result = " ".join([scores.headline(), *scores.caveats]) if scores else f"{run.name} has no val images to score."
+        outcome.headlines.append(f"{request.model}: {account}. {result}")
+        outcome.idle &= after is start
+        return [] if after is start else after
 
 
-def keep_reported(store: str) -> None:
-    """Writes the report if the store has changed since the last one. A report that fails is only logged."""
-    opened = Store.at(store)
-    shown = key_of(opened.root.read("views.sql")).encode()
-    if opened.root.exists("report.html") and opened.root.exists(_REPORTED) and opened.root.read(_REPORTED) == shown:
-        return
-    from .report import report
+def _intended_run(request: TrainRequest) -> Run:
+    return request.store.place_for_run(intend(request).record.run)
 
-    try:
-        report(store)
-    except Exception as error:
-        log.warning("The report could not be written: %s", error)
-    else:
-        opened.root.write(_REPORTED, shown)
+
+def _state(run: Run) -> str:
+    return run.state() if run.exists() else "new"
+
+
+@task(name="hand over", task_run_name="hand over", cache_policy=NO_CACHE, persist_result=False)
+def _hand_over(published: Result, models: list[str]) -> list[str]:
+    """A deployment's run has an edge only from a task whose result is among its parameters."""
+    return list(models)
