@@ -45,7 +45,7 @@ def write_report(
 
 
 def _audit(store: Store, snapshot: Snapshot) -> Audited:
-    found = audit(store, snapshot, AuditSettings())
+    found = audit(store, snapshot, AuditSettings(), limit=AUDIT_LIMIT)
     return Audited(found.duplicates, found.misfits, found.notes)
 
 
