@@ -7,17 +7,19 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
 from .folder import Folder
+from .keys import key_of
 
 MAX_PIXELS = 120_000_000
 MAX_BYTES = 512 * 2**20
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif", ".heic", ".heif")
 _TURNED_SIDEWAYS = (5, 6, 7, 8)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,6 +31,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _IN_TAR = re.compile(r"(.+?\.tar)/.+@(\d+)\+(\d+)", re.IGNORECASE | re.DOTALL)
+_IN_PARQUET = re.compile(r"(.+?\.parquet)/(.+)@(\d+)#([0-9a-f]{32})", re.IGNORECASE | re.DOTALL)
 # Pillow's decoders raise all of these for damaged files.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, RuntimeError, struct.error)
 # Above this many pixels, threads decode one picture at a time, which caps the memory that they take together.
@@ -42,24 +45,46 @@ class UnreadableError(Exception):
     """The message is the reason, fit for `rejects`."""
 
 
+class Examined(NamedTuple):
+    """What a store records of a picture that can be used."""
+
+    key: str
+    width: int | None
+    height: int | None
+
+
 def path_in_tar(tar: str, name: str, offset: int, size: int) -> str:
     """A path from which `read_image` fetches a tar's member with one read."""
     return f"{tar}/{name}@{offset}+{size}"
 
 
+def path_in_parquet(file: str, column: str, row_group: int, key: str) -> str:
+    """A path from which `read_image` fetches a picture whose bytes are in a Parquet file."""
+    return f"{file}/{column}@{row_group}#{key}"
+
+
 def read_image(folder: Folder, path: str) -> bytes:
+    """An object store's outage is no fault of the picture, so it stays an `UnreachableError`."""
     try:
         if member := _IN_TAR.fullmatch(path):
-            start, size = int(member[2]), _within_limit(int(member[3]))
-            return folder.filesystem.cat_file(folder.path(member[1]), start=start, end=start + size) if size else b""
-        with folder.open(path) as file:
-            _within_limit(file.seek(0, io.SEEK_END))
-            file.seek(0)
-            return file.read()
+            start = int(member[2])
+            return folder.read(member[1], start, start + within_limit(int(member[3])))
+        if cell := _IN_PARQUET.fullmatch(path):
+            return _read_from_parquet(folder, *cell.groups())
+        within_limit(folder.size(path))
+        return folder.read(path)
     except (FileNotFoundError, NotADirectoryError):
         raise UnreadableError("the file is missing") from None
     except (PermissionError, IsADirectoryError) as error:
         raise UnreadableError(f"the file cannot be read: {error.strerror}") from None
+
+
+def examine(content: bytes) -> Examined | str:
+    """A picture's key and size, or the reason why it cannot be used."""
+    try:
+        return Examined(key_of(content), *measure_image(content))
+    except UnreadableError as error:
+        return str(error)
 
 
 def load_image(content: bytes) -> Image.Image:
@@ -80,10 +105,28 @@ def measure_image(content: bytes) -> tuple[int, int]:
         return (height, width) if _orientation(image) in _TURNED_SIDEWAYS else (width, height)
 
 
-def _within_limit(size: int) -> int:
+def within_limit(size: int) -> int:
     if size > MAX_BYTES:
         raise UnreadableError(f"the file is larger than {MAX_BYTES // 2**20} MiB")
     return size
+
+
+def _read_from_parquet(folder: Folder, file: str, column: str, row_group: str, key: str) -> bytes:
+    from .parquet_pictures import read_picture
+
+    content = read_picture(folder, file, column, int(row_group), key)
+    if content is None:
+        raise UnreadableError("the file no longer holds this picture")
+    return content
+
+
+@cache
+def _with_heif() -> tuple[str, ...]:
+    """The plugin is loaded only when a file may need it. It turns pictures upright itself."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return (*FORMATS, "HEIF")
 
 
 @contextmanager
@@ -92,7 +135,7 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise UnreadableError("the file is empty")
     too_large = f"the picture has more than {MAX_PIXELS:,} pixels"
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        image = Image.open(io.BytesIO(content), formats=_with_heif() if content[4:8] == b"ftyp" else FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableError(too_large)
         with _ONE_AT_A_TIME if image.width * image.height > _LARGE else nullcontext():
@@ -100,7 +143,7 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Image.UnidentifiedImageError:
-        raise UnreadableError(f"the file is not a picture in a known format ({', '.join(FORMATS)})") from None
+        raise UnreadableError(f"the file is not a picture in a known format ({', '.join(FORMATS)}, HEIC)") from None
     except _DAMAGE as error:
         raise UnreadableError(f"the picture is damaged: {error}") from None
 

@@ -1,52 +1,112 @@
-"""COCO's caption JSON, of 2014 and 2017, and other datasets saved in its format."""
+"""JSON that lists pictures and captions apart, joined by id: COCO's own, VizWiz's, nocaps' and others like them."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import DataError
-from .files import Files, coco_id, folder_of, last_part, normal_name
-from .listing import Item, Listing, SourceSettings
-from .splits import split_in_name
-from .text import expecting
+from .cells import FLAGS, is_set
+from .columns import SAMPLE_ROWS, Columns
+from .files import QUERY_REMEDY, Files, coco_id, folder_of, last_part, normal_name, without_suffix
+from .listing import Item, Listing
+from .settings import SourceSettings
+from .split_names import mark_of_file, stated_mark
 
-_NEEDS = "`images` with id and file_name, and `annotations` with image_id and caption"
+# COCO's other annotations, which are large and hold no captions.
+NOT_CAPTIONS = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_.*\.json")
+
+
+class _Document(NamedTuple):
+    images: list[Any]
+    annotations: list[Any]
+    caption_key: str
 
 
 def find(files: Files) -> list[str]:
-    return [path for path in files.matching(r"captions(_\w+)?\.json") if not files.opening(path).startswith("[")]
+    return files.matching(r"captions(_\w+)?\.json")
+
+
+def fits(files: Files, path: str, settings: SourceSettings) -> bool:
+    return path.lower().endswith(".json") and _document(files, path, settings) is not None
 
 
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     listing = Listing()
     # The two years hold the same pictures and captions, so each picture is taken once, from the later.
     for path in sorted(paths, key=lambda path: (re.findall(r"20\d\d", path)[-1:] != ["2017"], path)):
-        with expecting(files.root.path(path), "COCO caption JSON", _NEEDS):
-            _add(listing, files.json(path), path)
+        document = _document(files, path, settings)
+        assert document is not None
+        try:
+            _add_captions(listing, document, _add_images(listing, document.images, path, settings), path)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"{files.root.path(path)} is not COCO caption JSON ({type(error).__name__}: {error}). It needs "
+                f"`images` with id and file_name, and `annotations` with image_id and caption. {QUERY_REMEDY}"
+            ) from None
     listing.coco = any(coco_id(item.file_name) for item in listing.items.values())
     return listing
 
 
-def _add(listing: Listing, document: Any, path: str) -> None:
-    name = last_part(path)
-    split, folder = split_in_name(name), name.rpartition(".")[0].rpartition("_")[2]
+def _document(files: Files, path: str, settings: SourceSettings) -> _Document | None:
+    values = files.json_values(path)
+    whole = values[0][1] if len(values) == 1 else None
+    if not isinstance(whole, dict) or not (isinstance(whole.get("images"), list) and whole["images"]):
+        return None
+    for name, entries in whole.items():
+        if name != "images" and isinstance(entries, list):
+            keys = _keys(entries)
+            captions = Columns.among(keys, settings).captions
+            if "image_id" in keys and captions:
+                return _Document(whole["images"], entries, keys[captions[0]])
+    return None
+
+
+def _keys(entries: list[Any]) -> list[str]:
+    return list(dict.fromkeys(key for entry in entries[:SAMPLE_ROWS] if isinstance(entry, dict) for key in entry))
+
+
+def _add_images(listing: Listing, images: list[Any], path: str, settings: SourceSettings) -> dict[str, Item]:
+    """Returns this file's pictures by its own ids."""
+    keys = _keys(images)
+    columns = Columns.among(keys, settings, [list(map(image.get, keys)) for image in images[:SAMPLE_ROWS]])
+    name_key = "file_name" if "file_name" in keys and not settings.image_column else keys[columns.image or 0]
+    id_key = "image_id" if "image_id" in keys and "id" not in keys else "id"
+    folder = without_suffix(last_part(path)).rpartition("_")[2]
+    file_mark = mark_of_file(path)
     items: dict[str, Item] = {}
-    for image in document["images"]:
-        image_id = _id(image["id"])
-        file_name = image["file_name"].strip()
-        item = Item(file_name, split=split, folder=folder_of(path) if file_name.startswith("..") else folder)
-        earlier = items.setdefault(image_id, item), listing.items.setdefault(image_id, item)
-        for other in earlier:
-            if _picture(other) != _picture(item):
-                raise DataError(
-                    f"{path} gives the id {image_id} to {item.file_name}, but it already belongs to "
-                    f"{other.file_name}. Give every picture an id of its own"
-                )
-        if not coco_id(item.file_name) and earlier[1].split != split:
-            raise DataError(f"{path} has image {image_id} in {split}, but it is already in {earlier[1].split}")
-    for number, annotation in enumerate(document["annotations"]):
-        item, caption = items.get(_id(annotation["image_id"])), annotation.get("caption")
-        if item and isinstance(caption, str):
+    for image in images:
+        own_id, file_name = _id(image[id_key]), str(image[name_key]).strip()
+        item = Item(file_name, folder=folder)
+        if file_name.startswith("..") or (folder_of(path) and last_part(path).startswith("_")):
+            item.folder = folder_of(path)
+        if columns.split is not None:
+            item.mark = stated_mark(str(image.get(keys[columns.split]) or ""), path, listing)
+        if columns.group is not None:
+            item.group = str(image.get(keys[columns.group]) or "") or None
+        item.mark = item.mark or file_mark
+        if _picture(items.setdefault(own_id, item)) != _picture(item):
+            raise DataError(
+                f"{path} gives the id {own_id} to {file_name}, but it already belongs to "
+                f"{items[own_id].file_name}. Give every picture an id of its own"
+            )
+    # Files that were exported one by one each count their pictures from 0 or 1.
+    restarts = any(_picture(listing.items.get(own_id, item)) != _picture(item) for own_id, item in items.items())
+    for own_id, item in items.items():
+        earlier = listing.items.setdefault(f"{without_suffix(path)}/{own_id}" if restarts else own_id, item)
+        if earlier is not item and not coco_id(item.file_name):
+            earlier.agree(item, path)  # it has no captions yet, so this only compares their splits
+    return items
+
+
+def _add_captions(listing: Listing, document: _Document, items: dict[str, Item], path: str) -> None:
+    for number, annotation in enumerate(document.annotations):
+        item = items.get(_id(annotation["image_id"]))
+        caption = annotation.get(document.caption_key)
+        if not annotation.keys().isdisjoint(FLAGS) and any(is_set(annotation.get(flag)) for flag in FLAGS):
+            listing.flagged += 1
+        elif item and isinstance(caption, str):
             item.captions.append(caption)
+        elif item and isinstance(caption, list) and all(isinstance(text, str) for text in caption):
+            item.captions += caption
         else:
             unlisted = f"its image is not in the list of images: {annotation['image_id']}"
             where = f"{path}, annotation {annotation.get('id', number)}"
@@ -59,4 +119,6 @@ def _id(value: Any) -> str:
 
 
 def _picture(item: Item) -> str:
-    return coco_id(item.file_name) or normal_name(item.file_name)
+    """Files that lie beside their pictures may each have a `1.jpg` of their own."""
+    beside = item.folder if item.mark and item.mark.where.startswith(f"{item.folder}/") else ""
+    return coco_id(item.file_name) or normal_name(f"{beside}/{item.file_name}")

@@ -1,46 +1,27 @@
-"""Which column of a table holds what, and what its cells say."""
+"""Which column of a table holds what, by its name and by its first values."""
 
-import ast
-import json
-import math
 import re
-import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from .listing import SourceSettings
+from .cells import FLAGS, Captions, as_name, as_text, fold, is_set
+from .files import is_address, is_picture, last_part
+from .settings import SourceSettings
 
 Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
+SAMPLE_ROWS = 100
 
 # Patterns over folded names. Of two that match, the earlier wins.
-_THING = "(image|img|photo|photograph|picture|pic)"
-_IMAGE = (
-    f"{_THING}?(file)?path",
-    f"{_THING}?file(name)?",
-    f"{_THING}name",
-    f"{_THING}s?",
-    f"{_THING}id",
-    "name",
-    "id",
-)
-_CAPTION = r"(image|photo)?caption(s|text)?\d*"
+THING = "(image|img|photo|photograph|picture|pic)"
+_IMAGE = (f"{THING}?(file)?path", f"{THING}?file(name)?", f"{THING}name", f"{THING}s?", f"{THING}id", "name", "id")
+_CAPTION = r"(image|photo)?caption(s|text|str)?\d*"
 _MAY_BE_CAPTION = r"(?:image|photo)?(text|description|comment|sentence|alt(?:text)?|prompt|reference)s?\d*"
-_SPLIT = ("(data)?split", "subset", "partition", "set")
-_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_LIST = re.compile(rf"\[\s*(?:(?:{_STRING})[\s,]*)*\]")
-
-
-class Sheet(NamedTuple):
-    """What every kind of table file is read into."""
-
-    header: Sequence[str]
-    rows: Iterable[Row]
-    unit: str  # what the rows' numbers count: line or row
-    title: str = ""  # of a worksheet
-    note: str = ""  # for the summary of the build
+# These count only if their values read as sentences.
+_HINTS_AT_CAPTION = r".*(caption|description|sentence).*|txt|desc|title|annotations?|conversations?|messages"
+_SPLIT = ("(data)?split", "subset", "partition", "set(name)?")
 
 
 @dataclass(frozen=True)
@@ -49,54 +30,92 @@ class Columns:
 
     image: int | None
     captions: tuple[int, ...]
-    split: int | None
-    group: int | None
+    split: int | None = None
+    group: int | None = None
+    own_id: int | None = None
+    folder: int | None = None  # Karpathy's files give a picture's folder apart from its name
+    flags: tuple[int, ...] = ()
 
     @classmethod
-    def among(cls, header: Sequence[Any], settings: SourceSettings) -> "Columns":
-        return _columns(tuple(as_text(name) or "" for name in header), settings)
+    def among(cls, header: Sequence[Any], settings: SourceSettings, sample: Sequence[Sequence[Any]] = ()) -> "Columns":
+        names = tuple(as_text(name) or "" for name in header)
+        columns = _by_name(names, settings)
+        if not sample or any(map(is_picture, names)):  # a row of data is no header
+            return columns
+        values = [[row[place] for row in sample if place < len(row)] for place in range(len(names))]
+        if not settings.image_column:
+            columns = _with_real_names(columns, list(map(fold, names)), values)
+        if not settings.caption_column and not columns.captions:
+            columns = replace(columns, captions=_hinted_captions(list(map(fold, names)), values))
+        return columns
 
     @property
     def complete(self) -> bool:
         return self.image is not None and bool(self.captions)
 
+    @property
+    def used(self) -> set[int]:
+        places = {self.image, self.split, self.group, self.own_id, self.folder, *self.captions, *self.flags}
+        return {place for place in places if place is not None}
+
     @staticmethod
     def cell(cells: Sequence[Any], place: int | None) -> str | None:
-        return "" if place is None or place >= len(cells) else as_text(cells[place])
+        return "" if place is None or place >= len(cells) else as_name(cells[place])
 
-    def captions_in(self, cells: Sequence[Any]) -> tuple[list[str], int]:
-        """A row's captions, and how many values in their place are not text."""
-        texts = [as_text(value) for place in self.captions if place < len(cells) for value in _listed(cells[place])]
-        return [text for text in texts if text], texts.count(None)
+    def captions_in(self, cells: Sequence[Any]) -> Captions:
+        captions = Captions()
+        for place in self.captions:
+            if place < len(cells):
+                captions.take(cells[place])
+        if self.flags and any(is_set(self.cell(cells, place)) for place in self.flags):
+            return Captions(flagged=len(captions.texts) or 1)
+        return captions
 
 
-def fold(name: str) -> str:
-    """`File Name`, `file_name` and `FileName` are one."""
-    return re.sub(r"[\W_]", "", name.casefold())
+class Sheet(NamedTuple):
+    """What every kind of table file is read into."""
+
+    header: Sequence[str]
+    rows: Iterable[Row]
+    columns: Columns
+    unit: str  # what the rows' numbers count: line or row
+    title: str = ""  # of a worksheet, or of one of a JSON file's lists
+    note: str = ""  # for the summary of the build
+
+    @classmethod
+    def of(cls, header: Sequence[str], rows: Iterable[Row], settings: SourceSettings, unit: str) -> "Sheet":
+        rows = iter(rows)
+        first = list(islice(rows, SAMPLE_ROWS))
+        return cls(header, chain(first, rows), Columns.among(header, settings, [cells for _, cells in first]), unit)
 
 
-def as_text(value: Any) -> str | None:
-    """Empty for an empty cell, and None for a date, an error or a structure."""
-    if isinstance(value, str):
-        return value.strip()
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, int | float) else None
+def is_picture_name(value: Any) -> bool:
+    name = as_name(value) or ""
+    return is_picture(name) and (not is_address(name) or "/local-files/" in name)
 
 
 @lru_cache(maxsize=256)
-def _columns(header: tuple[str, ...], settings: SourceSettings) -> Columns:
-    names = [fold(name) for name in header]
+def _by_name(header: tuple[str, ...], settings: SourceSettings) -> Columns:
+    """A field of a nested object, such as `data.caption`, goes by its own name where no other column has that."""
+    whole = [fold(name) for name in header]
+    own = [fold(name.rpartition(".")[2]) for name in header]
 
-    def first(named: str | None, usual: Sequence[str]) -> int | None:
+    def first(named: str | None, usual: Sequence[str], names: list[str] = whole) -> int | None:
         patterns = [re.escape(fold(named))] if named else usual
-        return next((i for pattern in patterns for i, name in enumerate(names) if re.fullmatch(pattern, name)), None)
+        places = (place for pattern in patterns for place, name in enumerate(names) if re.fullmatch(pattern, name))
+        return next(places, first(named, usual, own) if names is whole else None)
 
+    if named := settings.caption_column:
+        captions = _named_captions(whole, named) or _named_captions(own, named)
+    else:
+        captions = _usual_captions(whole) or _usual_captions(own)
     return Columns(
-        first(settings.image_column, _IMAGE),
-        _named_captions(names, settings.caption_column) if settings.caption_column else _usual_captions(names),
-        first(settings.split_column, _SPLIT),
-        first(settings.group_column, ()),
+        image=first(settings.image_column, _IMAGE),
+        captions=captions,
+        split=first(settings.split_column, _SPLIT),
+        group=first(settings.group_column, ()),
+        own_id=first(None, ("cocoid", "imageid")),
+        flags=tuple(place for place, name in enumerate(whole) if name in map(fold, FLAGS)),
     )
 
 
@@ -114,11 +133,44 @@ def _usual_captions(names: list[str]) -> tuple[int, ...]:
     return tuple(sorted(places, key=lambda place: int(re.sub(r"\D", "", names[place]) or 0)))
 
 
-def _listed(value: Any) -> Sequence[Any]:
-    """A list, or one that JSON, Python or NumPy wrote into a cell as text."""
-    if isinstance(value, str) and "[" in value[:4] and _LIST.fullmatch(value.strip()):
-        with suppress(ValueError):
-            return json.loads(value)
-        with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-            return [ast.literal_eval(string) for string in re.findall(_STRING, value)]
-    return value if isinstance(value, list) else (value,)
+def _with_real_names(columns: Columns, names: list[str], values: list[list[Any]]) -> Columns:
+    """Row numbers, addresses and a bare `id` or `name` give way to a column that holds the names of pictures."""
+    real = [place for place, column in enumerate(values) if _mostly(is_picture_name, column)]
+    real = [place for place in real if place not in columns.captions]
+    chosen = columns.image
+    if chosen in real or not real:
+        return columns
+    if chosen is not None and names[chosen] == "filepath" and "filename" in names:
+        return replace(columns, image=names.index("filename"), folder=chosen)
+    if chosen is not None and names[chosen] not in ("id", "name") and not _mostly(_is_no_name, values[chosen]):
+        return columns
+    usual = [place for pattern in _IMAGE for place in real if re.fullmatch(pattern, names[place])]
+    files = {tuple(last_part(as_name(value) or "") for value in values[place]) for place in real}
+    return replace(columns, image=(usual or real)[0] if usual or len(files) == 1 else None)
+
+
+def _is_no_name(value: Any) -> bool:
+    name = as_name(value)
+    return name is None or name.isdecimal() or is_address(name)
+
+
+def _hinted_captions(names: list[str], values: list[list[Any]]) -> tuple[int, ...]:
+    """The one column, such as `blip_caption` or `conversations`, that could hold them."""
+    hinted = [
+        place
+        for place, name in enumerate(names)
+        if re.fullmatch(f"{_HINTS_AT_CAPTION}|{_MAY_BE_CAPTION}", name) and _mostly(_holds_sentences, values[place])
+    ]
+    is_ambiguous = len(hinted) > 1 or any(re.fullmatch(_MAY_BE_CAPTION, name) for name in names)
+    return () if is_ambiguous else tuple(hinted)
+
+
+def _holds_sentences(value: Any) -> bool:
+    captions = Captions()
+    captions.take(value)
+    return "conversation" in captions.fault or any(" " in text and not is_picture(text) for text in captions.texts)
+
+
+def _mostly(test: Callable[[Any], bool], values: list[Any]) -> bool:
+    filled = [value for value in values if as_text(value) != ""]
+    return 2 * sum(map(test, filled)) > len(filled)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from ..errors import DataError
-from .columns import Columns, Row, Sheet, fold
+from .cells import fold
+from .columns import Columns, Row, Sheet
 from .files import MAX_TEXT_BYTES, Files, is_picture
-from .header import HEADER_WITHIN, find_header
-from .listing import SourceSettings
+from .header import HEADER_WITHIN, Header, find_header
+from .settings import SourceSettings
 
 _SEPARATORS = ",;\t|"
 _NUMBER_THEN_TEXT = re.compile(r"\s*(\d+)\s{2,}(\S.*)")
@@ -27,11 +28,21 @@ def sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]
     lines = re.findall(r".*\n|.+", text)
     tops = {separator: list(islice(_rows(lines, separator, strict=False), HEADER_WITHIN)) for separator in _SEPARATORS}
     headers = {separator: find_header(top, settings) for separator, top in tops.items()}
-    separator = max(headers, key=lambda separator: headers[separator].rank)
+    separator = max(headers, key=lambda separator: _fit(headers[separator], tops[separator]))
     header, top = headers[separator], tops[separator]
     start = top[header.skip][0] - 1 if header.skip < len(top) else len(lines)
-    rows = _data(lines, start, separator, Columns.among(header.names, settings), files.root.path(path))
-    yield Sheet(header.names, _mended(rows, header.names), "line")
+    columns = Columns.among(header.names, settings, [cells for _, cells in top[header.skip :]])
+    rows = _data(lines, start, separator, columns, files.root.path(path)) if columns.complete else iter(())
+    yield Sheet(header.names, _mended(rows, header.names), columns, "line")
+
+
+def _fit(header: Header, top: list[Row]) -> tuple[int, ...]:
+    """How well a separator suits. Commas in captions divide rows too, but leave no picture's name by itself."""
+    rows = [cells for _, cells in top if len(cells) > 1]
+    names = [[cell.strip() for cell in cells if is_picture(cell.strip())] for cells in rows]
+    clean = sum(any(set(name).isdisjoint(_SEPARATORS) for name in row) for row in names)
+    even = sum(len(cells) == len(top[0][1]) for cells in rows)
+    return (header.names_both, clean, header.rank[0], even, header.rank[1])
 
 
 def _rows(lines: Sequence[str], separator: str, strict: bool, start: int = 0) -> Iterator[Row]:

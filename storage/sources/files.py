@@ -1,24 +1,27 @@
-"""A dataset's files: listed once, then found by the names that captions give them."""
+"""A dataset's files, listed once, and the names that they go by."""
 
 import posixpath
 import re
 import unicodedata
 from bisect import bisect_left
-from collections import defaultdict
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
-from ..folder import Folder
-from ..images import SUFFIXES, UnreadableError
-from .text import parse_json, read_text
+from ..folder import Folder, Stat
+from ..images import SUFFIXES
+from .settings import SourceSettings
+from .text import decode, json_values
 
 MAX_TEXT_BYTES = 2 * 2**30
+QUERY_REMEDY = "For any other layout, set source.query to SQL that gives image and caption"
 # Those that cannot be decoded count too, so that they are rejected and not overlooked.
-_PICTURES = (*SUFFIXES, ".heic", ".heif", ".jxl")
+PICTURE_SUFFIXES = (*SUFFIXES, ".jxl")
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})(?:\.jpg)?", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|[A-Za-z][\w+]*:/")
-_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
+_HUB_SNAPSHOT = re.compile(r"(.+)/snapshots/[0-9a-f]{40}/.+")
 
 
 def normal_name(name: str) -> str:
@@ -41,24 +44,41 @@ def folder_of(path: str) -> str:
     return path.rpartition("/")[0]
 
 
+def without_suffix(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
 def is_picture(name: str) -> bool:
-    return name.lower().endswith(_PICTURES)
+    return name.lower().endswith(PICTURE_SUFFIXES)
+
+
+def is_address(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def is_absolute(name: str) -> bool:
+    return bool(_ABSOLUTE.match(name))
 
 
 def leads_outside(name: str) -> bool:
-    return name.startswith("../") or bool(_ABSOLUTE.match(name))
+    return name.startswith("../") or is_absolute(name)
 
 
 class Files:
     """Only what is listed here can be reached, so no name in a caption file leads out of the folder."""
 
-    def __init__(self, root: Folder, encoding: str, skip: Folder | None = None, dataset: Folder | None = None) -> None:
-        """Names start from `dataset`, if that is another folder than `root`."""
-        self.root, self.encoding, self._dataset = root, encoding, dataset or root
-        self.stats = root.walk(skip)
-        self.pictures = sorted(filter(is_picture, self.stats))
-        self.others = sorted(self.stats.keys() - self.pictures)
-        self._by_ending: dict[int, dict[str, list[str]]] = {}
+    def __init__(self, root: Folder, stats: dict[str, Stat], settings: SourceSettings) -> None:
+        self.root = root
+        self.stats = stats
+        self.encoding = settings.encoding
+        self.follow_links = settings.follow_links
+        listed = sorted(path for path, stat in stats.items() if not stat.repeat)
+        self.pictures = list(filter(is_picture, listed))
+        self.others = [path for path in listed if not is_picture(path)]
+        # What was learnt by reading whole archives, by archive and stamp: in earlier builds, and in this one.
+        self.remembered: dict[str, Any] = {}
+        self.learnt: dict[str, Any] = {}
+        self._last_parsed: dict[str, list[tuple[int, Any]]] = {}
 
     def matching(self, pattern: str) -> list[str]:
         """Files no more than two folders down whose own name matches, in any letter case."""
@@ -69,103 +89,54 @@ class Files:
         after = bisect_left(self.pictures, f"{folder}/")
         return any(path.startswith(f"{folder}/") for path in self.pictures[after : after + 1])
 
-    def checked(self, path: str) -> str:
-        """The full path of a caption file that is within the limit."""
+    def may_read(self, path: str) -> bool:
+        """A dataset from a stranger may link to the user's private files, whose text must not reach the store."""
+        if not self.stats[path].outside or self.follow_links:
+            return True
+        file = Path(self.root.path(path))
+        if not file.is_symlink():
+            return self.has_pictures_in(folder_of(path))  # a linked folder of pictures brings its own captions
+        # In the Hugging Face cache, every file of a dataset is a link into its `blobs`.
+        snapshot = _HUB_SNAPSHOT.fullmatch(file.as_posix())
+        return snapshot is not None and file.resolve().parent == Path(snapshot[1], "blobs")
+
+    @contextmanager
+    def reading(self, path: str) -> Iterator[str]:
+        """Every file that captions come from is read inside this. It yields the full path, for messages."""
+        where = self.root.path(path)
         if path not in self.stats:
-            raise DataError(f"{self.root.path(path)} is hidden, or is inside the store. Rename or move it")
-        if self.stats[path].size > MAX_TEXT_BYTES:
-            raise DataError(f"{self.root.path(path)} is larger than the limit of 2 GiB. Split it into several")
-        return self.root.path(path)
+            raise DataError(f"{where} is hidden, or is inside a store. Rename or move it")
+        if not self.may_read(path):
+            raise DataError(
+                f"{where} is reached by a link that leads out of the dataset. Copy it in, "
+                "or if the link is your own, set source.follow_links=true"
+            )
+        try:
+            yield where
+        except (PermissionError, FileNotFoundError) as error:
+            raise DataError(f"{where} cannot be read: {error.strerror or 'it has gone'}") from None
+
+    def content(self, path: str) -> bytes:
+        with self.reading(path) as where:
+            if self.stats[path].size > MAX_TEXT_BYTES:
+                raise DataError(f"{where} is larger than the limit of 2 GiB. Split it into several")
+            return self.root.read(path)
 
     def text(self, path: str) -> str:
-        self.checked(path)
-        return read_text(self.root, path, self.encoding)
+        return decode(self.content(path), self.root.path(path), self.encoding)
 
-    def json(self, path: str) -> Any:
-        return parse_json(self.text(path), self.root.path(path))
+    def json_values(self, path: str) -> list[tuple[int, Any]]:
+        """With their lines. The last file's are kept, since one reader looks at a file before another reads it."""
+        if path not in self._last_parsed:
+            self.forget_json()
+            self._last_parsed[path] = json_values(self.text(path), self.root.path(path))
+        return self._last_parsed[path]
 
-    def opening(self, path: str) -> str:
-        """How a file begins, which tells formats of one suffix apart."""
-        try:
-            with self.root.open(path) as file:
-                return file.read(1024).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
-        except PermissionError as error:
-            raise DataError(f"{self.root.path(path)} cannot be read: {error.strerror}") from None
+    def forget_json(self) -> None:
+        self._last_parsed = {}
 
-    def find(self, name: str, folder: str = "", confined: bool = False) -> str:
-        """The file whose path ends as `name` does. Letter case matters only to tell files apart.
-
-        One below `folder` is preferred, and if `confined`, no other will do.
-        """
-        name = normal_name(name)
-        direct = normal_name(posixpath.join(folder, name)) if folder and not _ABSOLUTE.match(name) else name
-        if leads_outside(name):
-            name, folder, confined = self._from_root(direct), "", False
-            found = [path for path in self._ending_in(name) if path.count("/") == name.count("/")]
-        elif (beside := self._dataset.path(direct).removeprefix(f"{self.root}/")) in self.stats:
-            return beside
-        else:
-            found = self._ending_in(direct) or self._ending_in(name) or self._with_lost_zeros(name)
-        found = [path for path in found if f"/{folder}/" in f"/{path}"] or ([] if confined else found)
-        if len(found) > 1:
-            found = [path for path in found if f"/{normal_name(path)}".endswith(f"/{name}")] or found
-        if not found:
-            raise UnreadableError("the file is missing")
-        return _choose(found, name)
-
-    def _from_root(self, name: str) -> str:
-        if not _ABSOLUTE.match(name):
-            scheme, mark, place = self._dataset.path(name).rpartition("://")
-            name = scheme + mark + posixpath.normpath(place)
-        if name.startswith(self.root.url + "/"):
-            return name[len(self.root.url) + 1 :]
-        # The dataset was copied from a Windows computer, on which its folder had the same name.
-        if _WINDOWS_DRIVE.match(name) and (inside := name.partition(f"/{self.root.name}/")[2]):
-            return inside
-        if name.lower().startswith(("http://", "https://")):
-            raise UnreadableError("the name is an address: download the pictures, and name the files")
-        raise UnreadableError("the path leads outside the dataset; allow its folder with source.images")
-
-    def _ending_in(self, name: str) -> list[str]:
-        """There is an index for each depth of name, since 100,000 folders may each hold a `0.jpg`."""
-        depth = name.count("/") + 1
-        if depth not in self._by_ending:
-            index = self._by_ending[depth] = defaultdict(list)
-            for path in self.stats if depth <= self._deepest else ():
-                ending = "/".join(normal_name(path).lower().rsplit("/", depth)[-depth:])
-                index[_alias(ending)].append(path)
-                if is_picture(ending):
-                    index[ending.rpartition(".")[0]].append(path)
-        return self._by_ending[depth].get(_alias(name.lower()), [])
-
-    def _with_lost_zeros(self, name: str) -> list[str]:
-        """A spreadsheet turns the id 000123 into 123."""
-        return self._by_number.get(name, []) if name.isdecimal() else []
-
-    @cached_property
-    def _deepest(self) -> int:
-        return max((path.count("/") + path.count("\\") + 1 for path in self.stats), default=0)
-
-    @cached_property
-    def _by_number(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for path in self.pictures:
-            index[coco_id(path) or last_part(path).rpartition(".")[0].lstrip("0") or "0"].append(path)
-        return index
-
-
-def _alias(name: str) -> str:
-    """COCO's 2014 and 2017 names for a picture are one."""
-    number = "/" not in name and name.endswith(".jpg") and coco_id(name)
-    return f"/{number}" if number else name
-
-
-def _choose(found: list[str], name: str) -> str:
-    """Of several files, the one whose folder holds all the others, as `images/` does `images/small/`."""
-    if len(found) == 1 or _alias(name.lower()).startswith("/"):
-        return min(found)
-    first, *others = sorted(found, key=lambda path: (path.count("/"), path))
-    above = posixpath.join(folder_of(first), "")
-    if all(path.startswith(above) and path.count("/") > first.count("/") for path in others):
-        return first
-    raise UnreadableError(f"several files have this name: {', '.join([first, *others[:2]])}")
+    def once(self, path: str, question: str, read: Callable[[], Any]) -> Any:
+        """What `read` finds in an archive, as JSON can hold it. An archive that has not changed is not read again."""
+        name = f"{path} {self.stats[path].size} {self.stats[path].stamp} {question}"
+        self.learnt[name] = self.remembered[name] if name in self.remembered else read()
+        return self.learnt[name]

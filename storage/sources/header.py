@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .columns import Columns, Row, as_text
-from .files import is_picture
-from .listing import SourceSettings
+from .cells import as_text
+from .columns import Columns, Row
+from .files import is_address, is_picture
+from .settings import SourceSettings
 
 HEADER_WITHIN = 50  # rows
+_NAMES_BOTH = 3  # the rank of a header that names the picture's column and the caption's
 
 
 class Header(NamedTuple):
     rank: tuple[int, int]  # to choose among separators or worksheets
     names: list[str]
     skip: int  # how many of the rows come before the data
+
+    @property
+    def names_both(self) -> bool:
+        return self.rank[0] == _NAMES_BOTH
 
 
 def find_header(rows: Sequence[Row], settings: SourceSettings) -> Header:
@@ -23,12 +29,12 @@ def find_header(rows: Sequence[Row], settings: SourceSettings) -> Header:
         names = _trimmed(cells)
         columns, filled = Columns.among(names, settings), sum(map(bool, names))
         if columns.complete:
-            return Header((3, filled), names, place + 1)
-        if any(map(is_picture, names)) and filled > 1:
+            return Header((_NAMES_BOTH, filled), names, place + 1)
+        if any(map(_names_a_picture, names)) and filled > 1:
             # Data has begun. Two columns need no header to be told apart.
             if _is_pair(names) and best.rank[1] < 2:
                 pairs = sum(_is_pair(_trimmed(cells)) for _, cells in rows[:HEADER_WITHIN])
-                made_up = [name and ("image" if is_picture(name) else "caption") for name in names]
+                made_up = [name and ("image" if _names_a_picture(name) else "caption") for name in names]
                 return Header((2, pairs), made_up, place)
             return best if best.rank[1] > 1 else Header((0, filled), names, place + 1)
         rank = (int(filled > 1 and (columns.image is not None or bool(columns.captions))), filled)
@@ -36,8 +42,12 @@ def find_header(rows: Sequence[Row], settings: SourceSettings) -> Header:
     return best
 
 
+def _names_a_picture(cell: str) -> bool:
+    return is_picture(cell) or is_address(cell)
+
+
 def _is_pair(cells: list[str]) -> bool:
-    return sorted(is_picture(cell) for cell in cells if cell) == [False, True]
+    return sorted(_names_a_picture(cell) for cell in cells if cell) == [False, True]
 
 
 def _trimmed(cells: Sequence[Any]) -> list[str]:

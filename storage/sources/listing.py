@@ -1,41 +1,17 @@
-"""What every dataset reader gives, and the settings that they share."""
+"""What every dataset reader gives."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import DataError
+from ..images import Examined
 from .files import coco_id, normal_name
+from .settings import SourceSettings as SourceSettings
 
 Split = str  # train, val, test or unassigned
 _COCO_PATH = re.compile(r"(.*201[47]/)?(coco_[a-z]+\d{4}_)?000000\d{6}\.jpg", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class SourceSettings:
-    format: str | None = None  # found from the files' names unless set
-    images: str | None = None  # the folder of pictures, if it is not inside the dataset's
-    splits: tuple[str, ...] = ()  # split lists, a folder of them, or a Karpathy file; else found in the dataset
-    image_column: str | None = None  # columns are found by their usual names unless set
-    caption_column: str | None = None  # one name, or several with commas
-    split_column: str | None = None
-    group_column: str | None = None  # pictures with one value here are never split apart
-    captions_only: bool = False  # no picture is looked for: for training on imported features
-    encoding: str = "utf-8-sig"
-    language: str = "en"
-    val_share: float = 0.1  # these two apply only to a source with no splits of its own
-    test_share: float = 0.1
-    max_rejected: float = 0.1
-
-    def __post_init__(self) -> None:
-        if min(self.val_share, self.test_share) < 0 or self.val_share + self.test_share >= 1:
-            raise ValueError("val_share and test_share must be 0 or more, and leave some images for train")
-        if not 0 <= self.max_rejected <= 1:
-            raise ValueError("max_rejected is a share, from 0 to 1")
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(f"there is no encoding called {self.encoding}") from None
 
 
 class Reject(NamedTuple):
@@ -50,27 +26,67 @@ def ingest_reject(item: str, reason: str) -> Reject:
     return Reject(item, "ingest", reason)
 
 
+class Mark(NamedTuple):
+    """A source's word on a picture's split."""
+
+    split: Split
+    where: str
+    stated: bool = False  # by a column or a list, and not by the name of a file or folder
+
+    @property
+    def gives_way(self) -> bool:
+        """Datasets keep in `train/` or `train.csv` whatever they have not divided yet."""
+        return self.split == "unassigned" or (self.split == "train" and not self.stated)
+
+
 @dataclass(slots=True)
 class Item:
     """One picture, as the source describes it."""
 
     file_name: str
     captions: list[str] = field(default_factory=list)
-    split: Split | None = None
-    folder: str = ""  # settles which file is meant, where several have this name
+    mark: Mark | None = None
     group: str | None = None  # pictures of one group are never split apart
+    folder: str = ""  # settles which file is meant, where several have this name
     confined: bool = False  # the file is below `folder`, or is missing
-    path: str | None = None  # where the reader met the file itself, and not just its name
+    path: str | None = None  # once the file itself has been met, and not just its name
+    examined: Examined | str | None = None  # once its bytes have been read: what was found, or why it is unusable
+    sample: bool = False  # its name is only a key, so another sample with the same bytes is the same picture
+    own_id: str | None = None  # what the dataset's own tools call it, if that is not its name
+
+    @property
+    def split(self) -> Split | None:
+        return self.mark.split if self.mark else None
+
+    def declare(self, mark: Mark | None) -> None:
+        """Takes in a word on its split from another kind of place. Two that disagree are an error."""
+        if mark is None or (self.mark and mark.gives_way):
+            return
+        if self.mark is None or self.mark.gives_way:
+            self.mark = mark
+        self._check_agrees(mark)
 
     def agree(self, other: "Item", where: str) -> None:
-        """Takes in another mention of this picture."""
-        for noun, mine, theirs in (("split", self.split, other.split), ("group", self.group, other.group)):
-            if mine and theirs and mine != theirs:
-                raise DataError(
-                    f"{where}: {other.file_name} is in the {noun} {theirs} here, and in {mine} before. Keep it in one"
-                )
-        self.split, self.group = self.split or other.split, self.group or other.group
+        """Takes in another row for this picture."""
+        if self.group and other.group and self.group != other.group:
+            raise DataError(
+                f"{where}: {other.file_name} is in the group {other.group} here, and in {self.group} before. "
+                "Keep it in one"
+            )
+        if other.mark and self.split not in (None, "unassigned") and other.split != "unassigned":
+            self._check_agrees(other.mark)
+        elif other.mark and other.split != "unassigned":
+            self.mark = other.mark
+        self.mark = self.mark or other.mark
+        self.group = self.group or other.group
         self.captions += other.captions
+
+    def _check_agrees(self, mark: Mark) -> None:
+        if self.mark and self.mark.split != mark.split:
+            raise DataError(
+                f"{self.file_name} is {self.mark.split} in {self.mark.where} and {mark.split} in {mark.where}. "
+                "Keep it in one split"
+            )
 
 
 @dataclass
@@ -78,16 +94,32 @@ class Listing:
     items: dict[str, Item] = field(default_factory=dict)  # by image_id
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    caption_files: list[str] = field(default_factory=list)
     coco: bool = False
     lists_every_picture: bool = False  # so that one it leaves out is worth a note
+    exact_train: bool = False  # a benchmark's own train split, from which no test split is taken
+    flagged: int = 0  # captions that the source itself says are unfit
+    unknown_splits: Counter[str] = field(default_factory=Counter)  # rows, by the split that they name
 
-    def add(self, item: Item, where: str) -> None:
-        """For sources that know a picture only by its path."""
-        image_id = normal_name(item.path or (f"{item.folder}/{item.file_name}" if item.confined else item.file_name))
+    def add(self, item: Item, where: str, name: str | None = None) -> str:
+        """Returns its image_id: COCO's number, or else `name`, which is the picture's own unless given."""
+        image_id = normal_name(name or item.file_name)
         if _COCO_PATH.fullmatch(image_id):
-            image_id, self.coco = coco_id(image_id) or image_id, True
+            image_id = coco_id(image_id) or image_id
+            self.coco = True
         if (known := self.items.setdefault(image_id, item)) is not item:
             known.agree(item, where)
+        return image_id
 
     def reject(self, item: str, reason: str) -> None:
         self.rejects.append(ingest_reject(item, reason))
+
+    def note_counts(self) -> None:
+        if self.flagged:
+            self.notes.append(f"Captions that the source flags as unfit were left out: {self.flagged:,}.")
+        if self.unknown_splits:
+            commonest = ", ".join(f"{name!r} ({count:,})" for name, count in self.unknown_splits.most_common(5))
+            self.notes.append(
+                f"{self.unknown_splits.total():,} rows are unassigned, since their split is not train, val or test: "
+                f"{commonest}."
+            )

@@ -3,9 +3,9 @@
 import re
 
 from ..errors import DataError
-from .files import Files, last_part, normal_name
-from .listing import Item, Listing, SourceSettings
-from .splits import split_of_folder
+from .files import QUERY_REMEDY, Files, last_part, normal_name
+from .listing import Item, Listing
+from .settings import SourceSettings
 
 NOTICES = r"(readme|licen[cs]e|notice|copying|credits|citation)([ ._-].*)?"
 # What cameras, photo editors and file browsers leave beside photographs.
@@ -24,12 +24,8 @@ def find(files: Files) -> list[str]:
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     listing = Listing(notes=[_NO_CAPTIONS])
     for path in paths:
-        listing.add(picture_at(path), path)
+        listing.add(Item(normal_name(path), path=path), path)
     return listing
-
-
-def picture_at(path: str) -> Item:
-    return Item(normal_name(path), split=split_of_folder(path), path=path)
 
 
 def check_none_were_meant(files: Files) -> None:
@@ -39,5 +35,6 @@ def check_none_were_meant(files: Files) -> None:
     if signs:
         raise DataError(
             f"{files.root} holds no caption file that capmill recognises, but it does hold {', '.join(signs[:3])}. "
-            "Give the caption file itself as the source, or go without captions with --set source.format=pictures"
+            "Give the caption file itself as the source, or go without captions with --set source.format=pictures. "
+            f"{QUERY_REMEDY}"
         )

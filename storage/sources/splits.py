@@ -1,105 +1,117 @@
-"""Which split each picture is in: from split lists, from the source's own word, or from a hash."""
+"""The splits that a source declares apart from its caption files: in lists, and by its pictures' folders."""
 
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..errors import DataError
 from ..folder import Folder
-from ..keys import fraction, key_of
-from .files import Files, coco_id, folder_of, is_picture, last_part, normal_name
-from .listing import Listing, SourceSettings, Split
-from .text import numbered_lines, parse_json, read_text
-
-KARPATHY_FILE = r"dataset_\w+\.json"
-_SPELLINGS = {
-    "train": ("train", "training", "restval"),
-    "val": ("val", "valid", "validation", "dev", "development"),
-    "test": ("test", "testing"),
-    "unassigned": ("unassigned",),
-}
-_SPLITS = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
-_WORDS = "|".join(_SPLITS)
-LIST_FILE = rf"((coco|karpathy|flickr_?\d+k?|splits?)[._-])*({_WORDS})([._-]?(images|split|list|ids))?\.(txt|lst)"
-_SPLIT_FOLDER = re.compile(rf"(?:^|/)({_WORDS})[ _-]?(?:\d+|images|set|data)?(?=/|$)", re.IGNORECASE)
+from .files import Files, coco_id, folder_of, is_picture, last_part, normal_name, without_suffix
+from .listing import Item, Listing, Mark
+from .settings import SourceSettings
+from .split_names import KARPATHY_FILE, LIST_FILE, split_in_name, split_of_folder, stated_mark
+from .text import decode, numbered_lines, parse_json
 
 
-def split_called(word: str, where: str) -> Split:
-    try:
-        return _SPLITS[unicodedata.normalize("NFKC", str(word)).strip().rstrip(".").lower()]
-    except KeyError:
-        raise DataError(f"{where}: {word!r} is not a split. Use train, val or test") from None
+class SplitList(NamedTuple):
+    name: str
+    where: str
+    text: str
 
 
-def split_in_name(name: str) -> Split | None:
-    """`val` for `captions_val2017.json` and for `Flickr_8k.devImages.txt`."""
-    words = re.findall(r"[a-z]+", name.lower().replace("images", " "))
-    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
+def named_lists(root: Folder, settings: SourceSettings) -> list[SplitList]:
+    """Those of `source.splits`, which may lie anywhere."""
+    lists = []
+    for location in settings.splits:
+        place = Folder.at(location)
+        place = place if place.exists() else root / location
+        inside = [place / name for name in place.names() if re.fullmatch(LIST_FILE, name, re.IGNORECASE)]
+        if not inside and not place.is_file():
+            raise DataError(f"source.splits names {location}, which is neither a split list nor a folder of them")
+        for file in inside or [place]:
+            try:
+                lists.append(SplitList(file.name, file.url, decode(file.read(""), file.url, settings.encoding)))
+            except PermissionError as error:
+                raise DataError(f"{file} cannot be read: {error.strerror}") from None
+    return lists
 
 
-def split_of_folder(path: str) -> Split | None:
-    """`val` for a file anywhere below `validation/` or `val2017/`."""
-    match = _SPLIT_FOLDER.search(folder_of(path))
-    return _SPLITS.get(match[1].lower()) if match else None
-
-
-def apply_lists(listing: Listing, files: Files, captions: list[str], settings: SourceSettings) -> None:
-    """Split lists overrule what the caption files say. `captions` are those files, which are not lists."""
-    lists = _named(files, settings) or _found(listing, files, captions)
-    if not lists:
-        if listing.coco and not _is_karpathy(captions):
-            listing.notes.append("No Karpathy split lists were found, so the splits are not Karpathy's.")
+def declare_splits(listing: Listing, files: Files, named: list[SplitList]) -> None:
+    """Adds what lists and folders say to what the caption files said."""
+    if lists := named or _found_lists(listing, files):
+        _apply_lists(listing, lists)
         return
-    listed = _listed(listing, lists, settings.encoding)
-    names = ", ".join(path for _, path in lists)
+    _apply_folders(listing)
+    if listing.coco:
+        listing.exact_train = True
+        if "karpathy" not in "".join(listing.caption_files).lower() and not _reads_karpathy(listing):
+            listing.notes.append("No Karpathy split lists were found, so the splits are not Karpathy's.")
+
+
+def _apply_lists(listing: Listing, lists: list[SplitList]) -> None:
+    listed = _listed(listing, lists)
+    names = ", ".join(each.name for each in lists)
     if not listed and not listing.coco:
         raise DataError(f"The split lists ({names}) name none of the pictures. Mend them, or set source.splits")
-    has_train = any(split == "train" for split, _ in listed.values())
-    rest = "train" if listing.coco or not has_train else "unassigned"
+    kinds = {mark.split for mark in listed.values()} | {split_in_name(each.name) for each in lists}
     for image_id, item in listing.items.items():
-        item.split = listed.get(image_id, (rest,))[0]
-    listing.notes.append(f"Splits are from {names}; pictures not listed there are {rest}.")
+        # Karpathy's splits are cut from COCO's own train and val.
+        if listing.coco and item.mark and not item.mark.stated and item.split != "test":
+            item.mark = None
+        item.declare(listed.get(image_id))
+    if not listing.coco:
+        _apply_folders(listing)
+    listing.exact_train = listing.coco or "train" in kinds
+    if listing.coco or ({"val", "test"} <= kinds and "train" not in kinds):
+        rest = Mark("train", names)
+    else:
+        rest = Mark("unassigned", names) if "train" in kinds else None
+    for image_id, item in listing.items.items():
+        if item.mark is None or (rest and item.mark.gives_way and image_id not in listed and not item.mark.stated):
+            item.mark = rest
+    listing.notes.append(f"Splits are from {names}{f'; pictures not listed there are {rest.split}' if rest else ''}.")
 
 
-def complete(listing: Listing, keys: Mapping[str, str], settings: SourceSettings) -> None:
-    """Splits a source that has no splits, or only one. `keys` holds the content key of each usable picture."""
-    given = {item.split for item in listing.items.values()} - {None, "unassigned"}
-    for image_id, key in keys.items():
-        item = listing.items[image_id]
-        if len(given) > 1 or item.split == "unassigned":
-            item.split = item.split or "unassigned"
-            continue
-        # Salted, because shards are ordered by the key itself.
-        place = fraction(key_of(f"split {item.group or key}"))
-        held_out = settings.val_share + settings.test_share
-        item.split = "val" if place < settings.val_share else "test" if place < held_out else "train"
-    if len(given) > 1 and settings.group_column:
-        listing.notes.append("The source has splits of its own, so source.group_column had no effect.")
-    if len(given) <= 1:
-        listing.notes.append(
-            f"The source has {'one split' if given else 'no splits'}, "
-            f"so a hash of each {'group' if settings.group_column else 'picture'} chose "
-            f"{settings.val_share:.0%} for val and {settings.test_share:.0%} for test."
-        )
+def _apply_folders(listing: Listing) -> None:
+    items = list(listing.items.values())
+    places = [_place(item) for item in items]
+    splits = [split_of_folder(place) for place in places]
+    # One folder for everything says nothing of pictures that are divided in another way.
+    if len(set(splits)) == 1 and any(item.mark for item in items):
+        return
+    for item, place, split in zip(items, places, splits, strict=True):
+        # COCO's folders are where a picture was published, and datasets made from it divide them anew.
+        if split and not (item.mark and (listing.coco or re.search(r"[a-z]201[47]/", place))):
+            item.declare(Mark(split, f"the folder {folder_of(place)}"))
 
 
-def _listed(listing: Listing, lists: list[tuple[Folder, str]], encoding: str) -> dict[str, tuple[Split, str]]:
-    """For each picture that a list names: its split, and that list."""
-    known, listed = _by_alias(listing), {}
-    for folder, path in lists:
+def _place(item: Item) -> str:
+    """The tar or Parquet file that holds a sample has spoken already."""
+    return item.path if item.path and not (item.sample and item.examined) else normal_name(item.file_name)
+
+
+def _listed(listing: Listing, lists: list[SplitList]) -> dict[str, Mark]:
+    known = _by_alias(listing)
+    listed: dict[str, Mark] = {}
+    for each in lists:
         strangers = []
-        for name, split in _entries(folder, path, encoding):
+        for name, mark in _entries(each, listing):
             name = normal_name(name).lower()
             aliases = (listing.coco and coco_id(name), name, _stem(name))
             image_ids = next((known[alias] for alias in aliases if alias in known), [])
             strangers += [] if image_ids else [name]
             for image_id in image_ids:
-                other, where = listed.setdefault(image_id, (split, path))
-                if other != split:
-                    raise DataError(f"{name} is {other} in {where} and {split} in {path}. Keep it in one split")
+                other = listed.setdefault(image_id, mark)
+                if other.split != mark.split:
+                    raise DataError(
+                        f"{name} is {other.split} in {other.where} and {mark.split} in {mark.where}. "
+                        "Keep it in one split"
+                    )
         # Karpathy's lists are often used with a part of COCO.
         if strangers and not listing.coco:
-            listing.notes.append(f"Names in {path} that are not in the source: {len(strangers):,}, as {strangers[0]}.")
+            listing.notes.append(
+                f"Names in {each.name} that are not in the source: {len(strangers):,}, as {strangers[0]}."
+            )
     return listed
 
 
@@ -112,46 +124,36 @@ def _by_alias(listing: Listing) -> dict[str, list[str]]:
     return known
 
 
-def _named(files: Files, settings: SourceSettings) -> list[tuple[Folder, str]]:
-    lists = []
-    for location in settings.splits:
-        place = Folder.at(location)
-        place = place if place.exists() else files.root / location
-        inside = [(place, name) for name in place.names() if re.fullmatch(LIST_FILE, name, re.IGNORECASE)]
-        if not inside and not place.is_file():
-            raise DataError(f"source.splits names {location}, which is neither a split list nor a folder of them")
-        lists += inside or [(place.parent, place.name)]
-    return lists
+def _reads_karpathy(listing: Listing) -> bool:
+    return any(re.fullmatch(KARPATHY_FILE, last_part(path), re.IGNORECASE) for path in listing.caption_files)
 
 
-def _is_karpathy(captions: list[str]) -> bool:
-    return any(re.fullmatch(KARPATHY_FILE, last_part(path), re.IGNORECASE) for path in captions)
-
-
-def _found(listing: Listing, files: Files, captions: list[str]) -> list[tuple[Folder, str]]:
-    if _is_karpathy(captions):
+def _found_lists(listing: Listing, files: Files) -> list[SplitList]:
+    if _reads_karpathy(listing):
         return []
-    dataset = "coco" if listing.coco else "flickr8k" if "8k" in "".join(captions).lower() else "flickr30k"
+    dataset = "coco" if listing.coco else "flickr8k" if "8k" in "".join(listing.caption_files).lower() else "flickr30k"
     found = files.matching(LIST_FILE) or files.matching(rf"dataset_{dataset}\.json")
-    return [(files.root, path) for path in found if path not in captions]
+    found = [path for path in found if path not in listing.caption_files]
+    return [SplitList(path, files.root.path(path), files.text(path)) for path in found]
 
 
-def _entries(folder: Folder, path: str, encoding: str) -> Iterator[tuple[str, Split]]:
-    text = read_text(folder, path, encoding)
-    if not text.strip():
-        raise DataError(f"The split list {folder.path(path)} is empty. Was it cut short? If not, delete it")
-    if path.lower().endswith(".json"):
+def _entries(each: SplitList, listing: Listing) -> Iterator[tuple[str, Mark]]:
+    if not each.text.strip():
+        raise DataError(f"The split list {each.where} is empty. Was it cut short? If not, delete it")
+    if each.name.lower().endswith(".json"):
         try:
-            images = parse_json(text, folder.path(path))["images"]
-            yield from ((image["filename"], split_called(image["split"], path)) for image in images)
+            for image in parse_json(each.text, each.where)["images"]:
+                if mark := stated_mark(image["split"], each.name, listing):
+                    yield image["filename"], mark
         except (KeyError, TypeError):
-            raise DataError(f"{folder.path(path)} needs `images`, each with a filename and a split") from None
-    elif split := split_in_name(last_part(path)):
-        yield from ((line.strip(' \t,;"\xa0'), split) for _, line in numbered_lines(text))
+            raise DataError(f"{each.where} needs `images`, each with a filename and a split") from None
+    elif split := split_in_name(last_part(each.name)):
+        mark = Mark(split, each.name, stated=True)
+        yield from ((line.strip(' \t,;"\xa0'), mark) for _, line in numbered_lines(each.text))
     else:
-        raise DataError(f"The name of {folder.path(path)} does not say which split it lists: train, val or test")
+        raise DataError(f"The name of {each.where} does not say which split it lists: train, val or test")
 
 
 def _stem(name: str) -> str:
     last = last_part(name)
-    return last.rpartition(".")[0] if is_picture(last) else last
+    return without_suffix(last) if is_picture(last) else last

@@ -1,126 +1,169 @@
-"""Tables of picture and caption, in any kind of file: spreadsheets, Kaggle's files, a Hugging Face imagefolder."""
+"""Tables of picture and caption, in any kind of file: which files are tables, and which belong together."""
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
 
 from ..errors import DataError
-from . import delimited, records, workbook
-from .columns import Columns, Sheet, as_text
-from .files import Files, folder_of, is_picture, last_part, normal_name
-from .listing import Item, Listing, SourceSettings, Split
-from .splits import split_called, split_in_name, split_of_folder
+from . import coco, delimited, parquet, records, sidecar, workbook
+from .columns import Sheet
+from .files import QUERY_REMEDY, Files, folder_of, last_part, without_suffix
+from .listing import Listing
+from .rows import Table, add_tables
+from .settings import SourceSettings
+from .split_names import KARPATHY_FILE, mark_of_file
 
+QUERY = "source.query"  # stands for a path
 # By suffix. Any other file that is given as the source is read as delimited text.
 READERS = {
     "csv": delimited.sheets,
     "tsv": delimited.sheets,
     "xlsx": workbook.sheets,
     "xlsm": workbook.sheets,
-    "jsonl": records.json_sheets,
-    "ndjson": records.json_sheets,
-    "json": records.json_sheets,
-    "parquet": records.parquet_sheets,
+    "jsonl": records.sheets,
+    "ndjson": records.sheets,
+    "json": records.sheets,
+    "parquet": parquet.sheets,
 }
-_UNREAD = ("xls", "xlsb", "ods", "numbers", "zip", "gz", "tgz")
+_UNREAD = ("xls", "xlsb", "ods", "numbers", "zip", "gz", "tgz", "arrow")
 # A `.txt` or a `.json` may be anything, so its name must speak for it. `~$` marks Excel's lock files.
 _TABLE_FILE = rf"(?!~\$)(.*\.(?!json$)({'|'.join(READERS)})|(captions?|results|metadata)([ _-].*)?\.(txt|json))"
-_SHARD = re.compile(r"\d+-of-\d+|part[_-]?\d+|^\d+(?=\.)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _Table:
-    path: str
-    sheet: Sheet
-    columns: Columns
-
-    @property
-    def name(self) -> str:
-        return f"{self.path}, sheet {self.sheet.title}" if self.sheet.title else self.path
-
-    @property
-    def split(self) -> Split | None:
-        return split_in_name(self.sheet.title) or _split_of_file(self.path)
+_NAMED_AS_CAPTIONS = re.compile("caption|metadata", re.IGNORECASE)
 
 
 def find(files: Files) -> list[str]:
-    beside_pictures = {path.rpartition(".")[0] for path in files.pictures}
+    """JSON of any name is tried unless the dataset has text files beside its pictures, or a table named as captions."""
+    found = files.matching(_TABLE_FILE)
+    is_named = any(_NAMED_AS_CAPTIONS.search(last_part(path)) for path in found)
+    if not is_named and not sidecar.beside(files):
+        found = sorted({*found, *files.matching(r".*\.json")})
+    of_pictures = {name for path in files.pictures for name in (path, without_suffix(path))}
     return [
         path
-        for path in files.matching(_TABLE_FILE)
-        # img2dataset logs each shard's downloads in a Parquet file.
-        if path.removesuffix(".parquet") + "_stats.json" not in files.stats
-        and not (path.endswith((".txt", ".json")) and path.rpartition(".")[0] in beside_pictures)
+        for path in found
+        # img2dataset logs each shard's downloads in `00000.parquet` and `00000_stats.json`.
+        if not (path.endswith("_stats.json") or without_suffix(path) + "_stats.json" in files.stats)
+        and not (path.endswith((".txt", ".json")) and without_suffix(path) in of_pictures)
+        and not coco.NOT_CAPTIONS.fullmatch(last_part(path))
     ]
 
 
+def find_karpathy(files: Files) -> list[str]:
+    found = files.matching(KARPATHY_FILE)
+    if len(found) > 1 and not all(map(mark_of_file, found)):
+        raise DataError(f"{files.root} holds several datasets ({', '.join(found)}). Give one of them as the source")
+    return found
+
+
+def is_structured(path: str) -> bool:
+    """Whether it is anything but lines of text."""
+    return _suffix(path) in _UNREAD or READERS.get(_suffix(path), delimited.sheets) is not delimited.sheets
+
+
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
-    listing = Listing()
-    tables = _tables(files, _without_copies(files, paths), settings, listing)
-    _check_are_parts(files, tables)
-    for table in tables:
-        _add_table(listing, files, table, several=len(tables) > 1)
-    header, columns = tables[0].sheet.header, tables[0].columns
+    if paths != [QUERY]:
+        paths = _without_copies(files, paths)
+        if joined := _in_cocos_shape(files, paths, settings):
+            listing = coco.read(files, joined, settings)
+            listing.notes += [f"{path} was not read." for path in paths if path not in joined]
+            return listing
+    listing = Listing(lists_every_picture=True)
+    tables = _tables(files, paths, settings, listing)
+    add_tables(listing, files, tables)
+    header, columns = tables[0].sheet.header, tables[0].sheet.columns
     listing.notes.append(
         f"Captions are from {'; '.join(table.name for table in tables[:3])}{' and more' * (len(tables) > 3)}: "
         f"{', '.join(header[place] for place in columns.captions)}, for the picture in {header[columns.image or 0]}."
     )
-    listing.lists_every_picture = True
     return listing
+
+
+def _suffix(path: str) -> str:
+    return path.rpartition(".")[2].lower()
+
+
+def _in_cocos_shape(files: Files, paths: list[str], settings: SourceSettings) -> list[str]:
+    """Unless other files cover the same splits: some datasets add COCO-shaped copies for scoring."""
+    joined = []
+    for path in paths:
+        try:
+            joined += [path] if coco.fits(files, path, settings) else []
+        except DataError:
+            if _must_be_read(path):
+                raise
+    splits = {path: (mark := mark_of_file(path)) and mark.split for path in paths}
+    covered = {splits[path] for path in paths if path not in joined} - {None}
+    return [] if {splits[path] for path in joined} <= covered else joined
 
 
 def _without_copies(files: Files, paths: list[str]) -> list[str]:
     """Kaggle's Flickr30k holds itself a second time, one folder down."""
     kept: dict[tuple[str, int], str] = {}
     copies = set()
-    for path in sorted(paths, key=lambda path: path.count("/")):
+    for path in sorted(filter(files.stats.__contains__, paths), key=lambda path: path.count("/")):
         first = kept.setdefault((last_part(path), files.stats[path].size), path)
-        if first != path and path.startswith(folder_of(first)) and folder_of(first) == folder_of(folder_of(path)):
-            copies |= {path} if files.root.read(first) == files.root.read(path) else set()
+        if first != path and folder_of(first) == folder_of(folder_of(path)):
+            with suppress(DataError):
+                copies |= {path} if files.content(first) == files.content(path) else set()
     return [path for path in paths if path not in copies]
 
 
-def _tables(files: Files, paths: list[str], settings: SourceSettings, listing: Listing) -> list[_Table]:
-    """Another table may lie in the folder, but not one that is named as captions or as a split."""
+def _must_be_read(path: str) -> bool:
+    """Another table may lie in the folder, but one that is named as captions, a split or a shard is not passed over."""
+    return bool(mark_of_file(path) or Table.shard_of(path) or _NAMED_AS_CAPTIONS.search(last_part(path)))
+
+
+def _tables(files: Files, paths: list[str], settings: SourceSettings, listing: Listing) -> list[Table]:
     tables, faults = [], []
     for path in paths:
         try:
             tables += _tables_in(files, path, settings, listing)
         except DataError as error:
-            if _part(path) or re.search("caption|metadata", last_part(path), re.IGNORECASE):
+            # Benchmarks publish their test pictures with no captions.
+            is_withheld = isinstance(error, _NoCaptionsError) and (mark := mark_of_file(path)) and mark.split == "test"
+            if _must_be_read(path) and not is_withheld:
                 raise
             faults.append(error)
             listing.notes.append(f"{path} was not read: no pictures and captions were found in it.")
     if not tables:
-        raise faults[0]
+        raise next((fault for fault in faults if isinstance(fault, _NoCaptionsError)), faults[0])
     return tables
 
 
-def _tables_in(files: Files, path: str, settings: SourceSettings, listing: Listing) -> list[_Table]:
-    where, suffix = files.checked(path), path.rpartition(".")[2].lower()
-    if suffix in _UNREAD:
-        raise DataError(f"{where} is of a kind that capmill does not read. Unpack it, or save it as .xlsx or CSV")
-    sheets = READERS.get(suffix, delimited.sheets)(files, path, settings)
-    tables = [_Table(path, sheet, Columns.among(sheet.header, settings)) for sheet in sheets if sheet.header]
+class _NoCaptionsError(DataError):
+    """A table names pictures, and has no column of captions."""
+
+
+def _sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]:
+    if path == QUERY:
+        from . import query  # it imports DuckDB
+
+        return query.sheets(files, path, settings)
+    if _suffix(path) in _UNREAD:
+        raise DataError(
+            f"{files.root.path(path)} is of a kind that capmill does not read. Unpack it, or save it as .xlsx or CSV"
+        )
+    return READERS.get(_suffix(path), delimited.sheets)(files, path, settings)
+
+
+def _tables_in(files: Files, path: str, settings: SourceSettings, listing: Listing) -> list[Table]:
+    tables = [Table(path, sheet) for sheet in _sheets(files, path, settings) if sheet.header]
     if not tables:
-        raise DataError(f"{where} is empty. Was it cut short?")
-    faults = [_fault(table, settings) for table in tables]
-    if all(faults):
-        raise DataError(files.root.path(max(zip(tables, faults, strict=True), key=_likeness)[1]))
-    listing.notes += [f"{table.name} was not read." for table, fault in zip(tables, faults, strict=True) if fault]
-    return [table for table, fault in zip(tables, faults, strict=True) if not fault]
+        raise DataError(f"{files.root.path(path)} is empty. Was it cut short?")
+    usable = [table for table in tables if not _fault(table, settings)]
+    if not usable:
+        likeliest = max(tables, key=lambda table: len(table.sheet.columns.used))
+        names_pictures = likeliest.sheet.columns.image is not None and not likeliest.sheet.columns.captions
+        raise (_NoCaptionsError if names_pictures else DataError)(files.root.path(_fault(likeliest, settings)))
+    listing.notes += [f"{table.name} was not read." for table in tables if _fault(table, settings)]
+    return usable
 
 
-def _likeness(faulty: tuple[_Table, str]) -> int:
-    return (faulty[0].columns.image is not None) + bool(faulty[0].columns.captions)
-
-
-def _fault(table: _Table, settings: SourceSettings) -> str:
-    columns, found = table.columns, ", ".join(name[:40] for name in table.sheet.header[:30] if name)
-    taken = {columns.image, columns.split, columns.group, *columns.captions}
-    spares = [name for place, name in enumerate(table.sheet.header) if name and place not in taken]
+def _fault(table: Table, settings: SourceSettings) -> str:
+    header, columns = table.sheet.header, table.sheet.columns
+    found = ", ".join(name[:40] for name in header[:30] if name)
+    spares = [name for place, name in enumerate(header) if name and place not in columns.used]
     spare = shlex.quote(spares[0][:40]) if len(spares) == 1 else "NAME"
     for noun, named, missing in (
         ("image", settings.image_column, columns.image is None),
@@ -130,75 +173,6 @@ def _fault(table: _Table, settings: SourceSettings) -> str:
     ):
         if missing:
             lack = f"column {named}" if named else f"{noun} column"
-            return f"{table.name} has no {lack} (found: {found}). Name it with --set source.{noun}_column={spare}"
+            remedy = f"Name it with --set source.{noun}_column={spare}"
+            return f"{table.name} has no {lack} (found: {found}). {remedy}. {QUERY_REMEDY}"
     return ""
-
-
-def _split_of_file(path: str) -> Split | None:
-    return split_in_name(last_part(path)) or split_of_folder(path)
-
-
-def _part(path: str) -> tuple[str, ...]:
-    """What sets a file apart from the others of one dataset."""
-    shard = _SHARD.search(last_part(path))
-    folder = folder_of(path) if _is_metadata(path) else ""
-    return tuple(filter(None, (_split_of_file(path), shard[0] if shard else "", folder)))
-
-
-def _is_metadata(path: str) -> bool:
-    return last_part(path).lower().startswith("metadata.")
-
-
-def _check_are_parts(files: Files, tables: list[_Table]) -> None:
-    """`captions.csv` beside `captions.xlsx` would give every caption twice."""
-    parts = [(*_part(table.path), *filter(None, [split_in_name(table.sheet.title)])) for table in tables]
-    if len(tables) > 1 and (not all(parts) or len(set(parts)) < len(parts)):
-        remedy = "Give one of them as the source" if tables[0].path != tables[-1].path else "Hide all but one sheet"
-        names = "; ".join(table.name for table in tables[:5])
-        raise DataError(f"{files.root} holds several tables of captions ({names}), not one for each split. {remedy}")
-
-
-def _add_table(listing: Listing, files: Files, table: _Table, several: bool) -> None:
-    folder, split, count = folder_of(table.path), table.split, 0
-    confined = bool(folder) and (several or _is_metadata(table.path)) and files.has_pictures_in(folder)
-    for where, cells in _filled_rows(table):
-        count += 1
-        if item := _item(listing, table, cells, where):
-            if table.columns.split is None:
-                item.split = (several and split) or split_of_folder(item.file_name) or split
-            item.folder, item.confined = folder, confined and not item.file_name.startswith(folder + "/")
-            listing.add(item, where)
-    if table.sheet.note:
-        listing.notes.append(f"{table.name}: {table.sheet.note}.")
-    if not count:
-        raise DataError(f"{files.root.path(table.name)} has a header and no rows. Was it cut short?")
-
-
-def _filled_rows(table: _Table) -> Iterator[tuple[str, Sequence[Any]]]:
-    """Files that were joined repeat their header."""
-    columns, place = table.columns, f"{table.name}, {table.sheet.unit}"
-    heading = columns.cell(table.sheet.header, columns.image)
-    for number, cells in table.sheet.rows:
-        name = columns.cell(cells, columns.image)
-        if (name and name.lstrip("\ufeff") != heading) or (not name and any(as_text(cell) != "" for cell in cells)):
-            yield f"{place} {number}", cells
-
-
-def _item(listing: Listing, table: _Table, cells: Sequence[Any], where: str) -> Item | None:
-    columns, name = table.columns, normal_name(table.columns.cell(cells, table.columns.image) or "")
-    if any(map(as_text, cells[len(table.sheet.header) :])):
-        listing.reject(
-            where, "the row has more cells than the header: put a caption that holds the separator in quotes"
-        )
-        return None
-    if not name:
-        listing.reject(where, "the row names no picture")
-        return None
-    captions, not_text = columns.captions_in(cells)
-    if not_text or not captions:
-        listing.reject(where, "a caption is not text" if not_text else "the row has no caption")
-    if not captions and not is_picture(name):
-        return None
-    word = columns.cell(cells, columns.split)
-    split = split_called(word, where) if word else None
-    return Item(name, captions, split, group=columns.cell(cells, columns.group) or None)

@@ -1,27 +1,39 @@
-"""WebDataset tars, as img2dataset writes them: a picture, a `.txt` and a `.json` for each key."""
+"""WebDataset tars, as img2dataset writes them. Each is read once, from start to end."""
 
+import io
+import os
 import re
 import tarfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 from ..errors import DataError
-from ..folder import Stat
-from ..images import path_in_tar
-from .columns import Columns, as_text
-from .files import Files, is_picture, last_part, leads_outside, normal_name
-from .listing import Item, Listing, SourceSettings
-from .splits import split_called, split_in_name, split_of_folder
+from ..images import Examined, UnreadableError, examine, path_in_tar, within_limit
+from .files import Files, is_picture, last_part, leads_outside, normal_name, without_suffix
+from .listing import Item, Listing
+from .samples import describe
+from .settings import SourceSettings
+from .split_names import mark_of_file
 from .text import decode, parse_json
 
 MAX_MEMBER_BYTES = 2**20  # of a `.txt` or a `.json`
+_BUFFER_BYTES = 8 * 2**20
 _NUMBERED = re.compile(r"(.*[_.-])?\d+\.tar", re.IGNORECASE)
+
+
+class _Member(NamedTuple):
+    kind: str  # picture, txt, json or reject
+    name: str
+    found: Any  # what examining a picture found, a text, or the reason for rejecting it
+    offset: int = 0
+    size: int = 0
 
 
 @dataclass
 class _Sample:
-    pictures: list[tarfile.TarInfo] = field(default_factory=list)
+    pictures: list[_Member] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # by suffix
 
 
@@ -31,53 +43,79 @@ def find(files: Files) -> list[str]:
 
 
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
+    def members_of(tar: str) -> list[_Member]:
+        with files.reading(tar):
+            return [_Member(*each) for each in files.once(tar, files.encoding, lambda: _stream(files, tar))]
+
     listing = Listing()
-    for tar in paths:
-        for key, sample in _samples(files, tar, listing).items():
-            if len(sample.pictures) == 1:
-                _add(listing, files, tar, sample, settings)
-            else:
-                listing.reject(f"{tar}/{key}", f"the sample has {len(sample.pictures)} pictures, and needs one")
+    is_divided = len({mark and mark.split for mark in map(mark_of_file, paths)}) > 1
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        for tar, members in zip(paths, pool.map(members_of, paths), strict=True):
+            for key, sample in _samples(tar, members, listing).items():
+                if len(sample.pictures) == 1:
+                    _add(listing, files, tar, sample, is_divided, settings)
+                else:
+                    listing.reject(f"{tar}/{key}", f"the sample has {len(sample.pictures)} pictures, and needs one")
+    finally:
+        pool.shutdown(cancel_futures=True)
     return listing
 
 
-def _add(listing: Listing, files: Files, tar: str, sample: _Sample, settings: SourceSettings) -> None:
+def _samples(tar: str, members: list[_Member], listing: Listing) -> dict[str, _Sample]:
+    samples: dict[str, _Sample] = {}
+    for member in members:
+        if member.kind == "reject":
+            listing.reject(f"{tar}/{member.name}", member.found)
+            continue
+        sample = samples.setdefault(without_suffix(member.name), _Sample())
+        if member.kind == "picture":
+            sample.pictures.append(member)
+        else:
+            sample.texts[member.kind] = member.found
+    return samples
+
+
+def _add(listing: Listing, files: Files, tar: str, sample: _Sample, is_divided: bool, settings: SourceSettings) -> None:
     member = sample.pictures[0]
-    name = normal_name(member.name)
-    where, path = f"{tar}/{name}", path_in_tar(tar, name, member.offset_data, member.size)
-    files.stats[path] = Stat(member.size, files.stats[tar].stamp)
-    item = Item(name, split=split_in_name(last_part(tar)) or split_of_folder(where), folder=tar, confined=True)
+    where = f"{tar}/{member.name}"
+    item = Item(member.name, path=path_in_tar(tar, member.name, member.offset, member.size), sample=True)
+    item.examined = member.found if isinstance(member.found, str) else Examined(*member.found)
     record = parse_json(sample.texts.get("json", "{}"), f"The .json of {files.root.path(where)}")
-    if isinstance(record, dict):
-        columns, cells = Columns.among(list(record), settings), list(record.values())
-        item.captions, item.group = columns.captions_in(cells)[0], columns.cell(cells, columns.group) or None
-        if split := columns.cell(cells, columns.split):
-            item.split = split_called(split, files.root.path(where))
-    if (caption := as_text(sample.texts.get("txt"))) and not settings.caption_column:
-        item.captions = [caption]
+    describe(item, sample.texts.get("txt"), record, where, listing, settings)
+    if is_divided or not item.mark:
+        item.declare(mark_of_file(tar))
     if not item.captions:
         listing.reject(where, "the sample has no caption in a .txt or a .json")
-    listing.add(item, where)
-    item.path = path
+    # The tar stands for the folder that it would unpack to.
+    listing.add(item, where, f"{without_suffix(tar)}/{member.name}")
 
 
-def _samples(files: Files, tar: str, listing: Listing) -> dict[str, _Sample]:
-    samples: dict[str, _Sample] = {}
-    with files.root.open(tar) as file:
+def _stream(files: Files, tar: str) -> list[_Member]:
+    found = []
+    with files.root.open(tar) as raw:
+        file = io.BufferedReader(raw, _BUFFER_BYTES)  # pyright: ignore[reportArgumentType]
         for member in _members(file, files.root.path(tar)):
             name = normal_name(member.name)
             suffix = name.rpartition(".")[2].lower()
+            file.seek(member.offset_data)
             if leads_outside(name) or not member.isfile():
-                listing.reject(f"{tar}/{member.name}", "the member is a link, or its name leads outside the tar")
+                found.append(_Member("reject", member.name, "the member is a link, or its name leads outside the tar"))
             elif is_picture(name):
-                samples.setdefault(name.rpartition(".")[0], _Sample()).pictures.append(member)
+                found.append(_Member("picture", name, _examined(file, member.size), member.offset_data, member.size))
             elif suffix in ("txt", "json") and member.size > MAX_MEMBER_BYTES:
-                listing.reject(f"{tar}/{name}", "the member is larger than 1 MiB")
+                found.append(_Member("reject", name, "the member is larger than 1 MiB"))
             elif suffix in ("txt", "json"):
-                file.seek(member.offset_data)
                 text = decode(file.read(member.size), files.root.path(f"{tar}/{name}"), files.encoding)
-                samples.setdefault(name.rpartition(".")[0], _Sample()).texts[suffix] = text
-    return samples
+                found.append(_Member(suffix, name, text))
+    return found
+
+
+def _examined(file: IO[bytes], size: int) -> Examined | str:
+    try:
+        return examine(file.read(within_limit(size)))
+    except UnreadableError as error:
+        return str(error)
 
 
 def _members(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from capmill.storage.folder import Folder
-from capmill.storage.sources.listing import SourceSettings
+from capmill.storage.sources.settings import SourceSettings
 from capmill.storage.store import Store
 from capmill.tasks.stages.ingest import ingest
 

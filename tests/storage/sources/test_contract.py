@@ -12,8 +12,8 @@ from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
 from capmill.storage.images import read_image
 from capmill.storage.keys import key_of
-from capmill.storage.sources import FORMATS
-from capmill.storage.sources.listing import SourceSettings
+from capmill.storage.sources.formats import FORMATS
+from capmill.storage.sources.settings import SourceSettings
 from capmill.storage.store import Store
 from capmill.tasks.stages.ingest import ingest
 from tests.storage.sources.datasets import (

@@ -7,7 +7,7 @@ from PIL import Image
 
 from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
-from capmill.storage.sources.listing import SourceSettings
+from capmill.storage.sources.settings import SourceSettings
 from capmill.storage.store import Store
 from capmill.tasks.stages import ingest as ingesting
 from tests.storage.sources.datasets import captions_of, column, layout, picture, pictures, read, reasons, write
