@@ -25,13 +25,19 @@ def read_array_file(path: Path, folder: Path, width: int) -> ImageFeatures:
     name = path.relative_to(folder).with_suffix("")
     try:
         arrays = _load(path)
-        features = checked_features(arrays["feat"], width)
+        features = checked_features(_a_row_for_each_region(arrays["feat"], width), width)
         boxes = arrays["boxes"] if "boxes" in arrays else _boxes_beside(folder, name)
         boxes = None if boxes is None else checked_boxes(boxes, len(features))
         size = (int(arrays["image_w"]), int(arrays["image_h"])) if {"image_w", "image_h"} <= set(arrays) else None
     except (ValueError, TypeError, EOFError, BadZipFile, zlib.error) as error:
         raise damaged(str(path), error) from None
     return ImageFeatures(image_id(name.as_posix()), features, boxes, size)
+
+
+def _a_row_for_each_region(features: np.ndarray, width: int) -> np.ndarray:
+    """MCAN's files have a column for each."""
+    is_turned = features.ndim == 2 and features.shape[0] == width and features.shape[1] != width
+    return np.ascontiguousarray(features.T) if is_turned else features
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

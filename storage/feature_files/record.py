@@ -30,6 +30,14 @@ class ImageFeatures:
     attributes: Classes | None = None
 
 
+class Malformed(NamedTuple):
+    """A row that could not be read, in a file whose other rows can."""
+
+    image_id: str
+    place: str
+    reason: str
+
+
 def image_id(name: str) -> str:
     """COCO's integer for its padded 2014 and 2017 names. Any other name stands as it is."""
     return coco_id(name) or name

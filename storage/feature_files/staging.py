@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import DataError
+from ..outputs import check_new
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A place to write a file or folder, which becomes `path` if the block finishes."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise DataError(f"{path} already exists. Delete it, or export under another name")
+    check_new(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:

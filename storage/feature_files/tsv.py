@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DataError
-from .record import Classes, ImageFeatures, checked_boxes, checked_features, damaged, image_id
+from .record import Classes, ImageFeatures, Malformed, checked_boxes, checked_features, damaged, image_id
 
 ORIGINAL = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 LXMERT = (
@@ -16,13 +16,17 @@ LXMERT = (
     *("objects_id", "objects_conf", "attrs_id", "attrs_conf"),
     *("num_boxes", "boxes", "features"),
 )
+MAX_MALFORMED = 10  # rows of one file
 _LAYOUTS = {len(layout): layout for layout in (ORIGINAL, LXMERT)}
 # Some extractors name the columns in a first row, with LXMERT's own spellings.
 _SPELLINGS = {"img_id": "image_id", "img_h": "image_h", "img_w": "image_w"}
 
 
-def read_tsv(path: Path, width: int) -> Iterator[ImageFeatures]:
+def read_tsv(path: Path, width: int, malformed: list[Malformed] | None = None) -> Iterator[ImageFeatures]:
+    """A few bad rows among good ones go into `malformed`, if it is given. Anderson's test2014 files have three."""
     layout: tuple[str, ...] | None = None
+    faults: list[DataError] = []
+    good = 0
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             if line.isspace():
@@ -32,9 +36,18 @@ def read_tsv(path: Path, width: int) -> Iterator[ImageFeatures]:
                 continue
             layout = layout or _LAYOUTS.get(len(cells))
             try:
-                yield _record(cells, layout, width)
+                record = _record(cells, layout, width)
             except ValueError as error:
-                raise damaged(f"{path}, line {number} (image {cells[0][:60]!r})", error) from None
+                place = f"line {number} (image {cells[0][:60]!r})"
+                faults.append(damaged(f"{path}, {place}", error))
+                if malformed is None or len(faults) > MAX_MALFORMED or not line.endswith("\n"):
+                    raise faults[0] from None
+                malformed.append(Malformed(image_id(cells[0]), f"{path.name}, {place}", str(error)))
+            else:
+                good += 1
+                yield record
+    if len(faults) > good:
+        raise faults[0]
 
 
 def _header(cells: list[str]) -> tuple[str, ...] | None:

@@ -32,7 +32,7 @@ def sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]
     header, top = headers[separator], tops[separator]
     start = top[header.skip][0] - 1 if header.skip < len(top) else len(lines)
     columns = Columns.among(header.names, settings, [cells for _, cells in top[header.skip :]])
-    rows = _data(lines, start, separator, columns, files.root.path(path)) if columns.complete else iter(())
+    rows = _data(lines, start, separator, columns, files.root.path(path))
     yield Sheet(header.names, _mended(rows, header.names), columns, "line")
 
 

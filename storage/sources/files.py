@@ -48,6 +48,12 @@ def without_suffix(path: str) -> str:
     return path.rpartition(".")[0]
 
 
+def stem_of(name: str) -> str:
+    """A picture's name with neither folder nor suffix."""
+    last = last_part(name)
+    return without_suffix(last) if is_picture(last) else last
+
+
 def is_picture(name: str) -> bool:
     return name.lower().endswith(PICTURE_SUFFIXES)
 

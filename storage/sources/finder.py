@@ -24,7 +24,7 @@ from .listing import Listing
 
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
 _LABEL_STUDIO_FILE = re.compile(r"(?:https?://[^/]+)?/data/local-files/?\?d=(.+)")
-_LABEL_STUDIO_UPLOAD = re.compile(r"/data/upload/\d+/([0-9a-f]{8}-(.+))")
+_LABEL_STUDIO_UPLOAD = re.compile(r"(?:/data/upload/\d+/)?([0-9a-f]{8}-([^/]+))")
 
 
 def locate(listing: Listing, pictures: Files, dataset: Folder) -> None:

@@ -46,7 +46,7 @@ def sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]
                 raise DataError(
                     "source.query must be one SELECT, such as: SELECT a AS image, b AS caption FROM 'c.csv'"
                 )
-            table = connection.execute(statements[0]).to_arrow_table()
+            table = connection.sql(statements[0].query).to_arrow_table()
         except duckdb.Error as error:
             raise filesystem.failure or _explained(error, files) from None
     columns = Columns.among(table.column_names, settings)

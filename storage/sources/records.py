@@ -20,17 +20,22 @@ _DEEPEST = 3
 
 def sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]:
     values = files.json_values(path)
-    if len(values) > 1 or (values and _is_record(values[0][1], settings)):
+    first = values[0][1] if values else None
+    if isinstance(first, dict) and not path.lower().endswith(".json"):
+        first = _flattened(first)
+    if len(values) > 1 or _is_record(first, settings):
         yield _sheet(values, "line", files.root.path(path), settings)
         return
     for _, document in values:
         for title, records in _lists_in(document, settings):
-            if isinstance(records, dict):
-                records = _from_mapping(records) if _maps_pictures(records, files, path) else [records]
-            yield _sheet(list(enumerate(records, 1)), "row", files.root.path(path), settings)._replace(title=title)
+            if isinstance(records, dict) and not _maps_pictures(records, files, path):
+                yield Sheet(list(records), (), Columns(None, ()), "row", title)
+                continue
+            numbered = list(enumerate(_from_mapping(records) if isinstance(records, dict) else records, 1))
+            yield _sheet(numbered, "row", files.root.path(path), settings)._replace(title=title)
 
 
-def flattened(record: dict[str, Any]) -> dict[str, Any]:
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
     """With the fields of its objects as columns too, such as `data.image`."""
     inner = {f"{name}.{key}": v for name, value in record.items() if type(value) is dict for key, v in value.items()}
     return record | inner if inner else record
@@ -65,11 +70,10 @@ def _is_record(value: Any, settings: SourceSettings) -> bool:
         return False
     cells = list(value.values())
     columns = Columns.among(list(value), settings, [cells])
-    name = columns.cell(cells, columns.image)
+    if columns.image is None or not columns.captions or not (name := columns.cell(cells, columns.image)):
+        return False
     # A dataset's own `name` and `description` are not a picture's.
-    return (
-        columns.complete and bool(name) and not any(_wraps(*field) and "image" in field[0] for field in value.items())
-    )
+    return is_picture(name) or fold(list(value)[columns.image]) not in ("name", "id", "path")
 
 
 def _holds_columns(value: dict[str, Any], settings: SourceSettings) -> bool:
@@ -124,7 +128,7 @@ def _sheet(records: Numbered, unit: str, where: str, settings: SourceSettings) -
             )
     if records and all(record and all(map(is_picture, record)) for _, record in records):
         records = [(number, entry) for number, record in records for entry in _from_mapping(record)]
-    records = [(number, flattened(record)) for number, record in records]
+    records = [(number, _flattened(record)) for number, record in records]
     header = {fold(name): name for name in dict.fromkeys(name for _, record in records for name in record)}
     folded = ((number, {fold(name): value for name, value in record.items()}) for number, record in records)
     rows = ((number, list(map(record.get, header))) for number, record in folded)

@@ -8,10 +8,10 @@ from typing import Any
 from ..errors import DataError
 from .cells import as_text
 from .columns import Sheet
-from .files import QUERY_REMEDY, Files, coco_id, folder_of, is_picture, last_part, normal_name
+from .files import QUERY_REMEDY, Files, coco_id, folder_of, is_picture, last_part, normal_name, stem_of
 from .listing import Item, Listing, Mark
 from .parquet import Embedded
-from .split_names import mark_of_file, split_in_name, stated_mark
+from .split_names import declare_file, mark_of_file, split_in_name, stated_mark
 
 _SHARD = re.compile(r"\d+-of-\d+|part[_-]?\d+|^\d+(?=\.)", re.IGNORECASE)
 
@@ -47,23 +47,31 @@ def add_tables(listing: Listing, files: Files, tables: list[Table]) -> None:
     marks = [table.mark for table in tables]
     if len(tables) > 1 and not any(marks) and len(set(map(_part, tables)) - {("", "")}) < len(tables):
         raise _several(files, tables, "not one for each split")
-    is_divided = len({mark and mark.split for mark in marks}) > 1
+    splits = {mark and mark.split for mark in marks}
     owners: dict[str, Table] = {}
     for table, mark in zip(tables, marks, strict=True):
         folder = folder_of(table.path)
         confined = bool(folder) and (len(tables) > 1 or table.is_metadata) and files.has_pictures_in(folder)
-        if mark is None and any(marks) and table.sheet.columns.split is None and not table.is_metadata:
-            listing.notes.append(f"The name of {table.name} gives no split, so its pictures are unassigned.")
-            mark = Mark("unassigned", table.name)
         for where, cells in _filled_rows(files, table):
             if item := _item(listing, table, cells, where):
-                # The name of a dataset's only file says nothing of rows that give their own split.
-                item.declare(mark if is_divided or not item.mark else None)
+                declare_file(item, mark, table.name, splits, listing)
                 owner = owners.setdefault(_add(listing, item, where, folder, confined), table)
                 if owner is not table and Table.shard_of(owner.path) == Table.shard_of(table.path) and not item.sample:
                     raise _several(files, [owner, table], f"which both have {item.file_name}")
         if table.sheet.note:
             listing.notes.append(f"{table.name}: {table.sheet.note}.")
+
+
+def mark_named_in(listing: Listing, table: Table) -> bool:
+    """A table of names alone, such as `test.csv`, is a split list. Returns whether it names any unmarked picture."""
+    columns = table.sheet.columns
+    names = {stem_of(normal_name(columns.cell(cells, columns.image) or "")) for _, cells in table.sheet.rows}
+    named = [item for item in listing.items.values() if stem_of(normal_name(item.file_name)) in names]
+    # Pictures of other files that are named for splits may just have the same names.
+    named = [item for item in named if not item.mark or item.mark.stated]
+    for item in named:
+        item.declare(table.mark and table.mark._replace(stated=True))
+    return bool(named)
 
 
 def _part(table: Table) -> tuple[str, str]:

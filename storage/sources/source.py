@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import DataError
 from ..folder import Folder
+from ..model_written import model_written
 from .files import Files
 from .settings import SourceSettings
 from .splits import SplitList, named_lists
@@ -26,7 +27,14 @@ def open_source(location: Folder, settings: SourceSettings, skip: Folder | None 
         root = location.parent
         if root.name.lower() in ("annotations", "flickr8k_text"):
             root = root.parent
-    files = Files(root, root.walk(skip), settings)
+    stats = root.walk(skip)
+    caption_file = location.url[len(root.url) + 1 :] or None
+    # A model's descriptions may have been exported into the dataset. They are never taken for its captions.
+    for path in model_written(root, stats):
+        if path == caption_file:
+            raise DataError(f"{location} was written by a model, and is not read as captions until it is edited")
+        stats.pop(path, None)
+    files = Files(root, stats, settings)
     pictures = files
     if settings.images is not None:
         folder = Folder.at(settings.images)
@@ -34,4 +42,4 @@ def open_source(location: Folder, settings: SourceSettings, skip: Folder | None 
         if not folder.exists() or folder.is_file():
             raise DataError(f"source.images names {settings.images}, which is not a folder")
         pictures = Files(folder, folder.walk(skip), settings)
-    return Source(files, pictures, location.url[len(root.url) + 1 :] or None, named_lists(root, settings))
+    return Source(files, pictures, caption_file, named_lists(root, settings))

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from .files import folder_of, last_part
-from .listing import Listing, Mark, Split
+from .listing import Item, Listing, Mark, Split
 
 _SPELLINGS = {
     "train": ("train", "training", "restval"),
@@ -33,6 +33,12 @@ def stated_mark(word: str | None, where: str, listing: Listing) -> Mark | None:
     return Mark(split or "unassigned", where, stated=True)
 
 
+def unknown_mark(name: str, listing: Listing) -> Mark:
+    """For a file or folder beside one that is named train, whose own name is no split that we know."""
+    listing.unknown_splits[name] += 1
+    return Mark("unassigned", name)
+
+
 def split_in_name(name: str) -> Split | None:
     """`val` for `captions_val2017.json`, `Flickr_8k.devImages.txt` and `myValSet.csv`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
@@ -50,3 +56,12 @@ def mark_of_file(path: str) -> Mark | None:
     """What the name of a caption file or a tar, or of its folder, says of the pictures in it."""
     split = split_in_name(last_part(path)) or split_of_folder(path)
     return Mark(split, path) if split else None
+
+
+def declare_file(item: Item, mark: Mark | None, file: str, splits: set[Split | None], listing: Listing) -> None:
+    """`mark` is that of the file which holds the item, and `splits` are those of all the dataset's files."""
+    # Where all have one name, such as `test-00001.parquet`, that says nothing of rows that give their own split.
+    if len(splits) > 1 or not item.mark:
+        item.declare(mark)
+    if not item.mark and "train" in splits:
+        item.mark = unknown_mark(file, listing)

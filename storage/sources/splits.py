@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ..errors import DataError
 from ..folder import Folder
-from .files import Files, coco_id, folder_of, is_picture, last_part, normal_name, without_suffix
+from .files import Files, coco_id, folder_of, last_part, normal_name, stem_of
 from .listing import Item, Listing, Mark
 from .settings import SourceSettings
-from .split_names import KARPATHY_FILE, LIST_FILE, split_in_name, split_of_folder, stated_mark
+from .split_names import KARPATHY_FILE, LIST_FILE, split_in_name, split_of_folder, stated_mark, unknown_mark
 from .text import decode, numbered_lines, parse_json
 
 
@@ -38,14 +38,23 @@ def named_lists(root: Folder, settings: SourceSettings) -> list[SplitList]:
 
 def declare_splits(listing: Listing, files: Files, named: list[SplitList]) -> None:
     """Adds what lists and folders say to what the caption files said."""
+    listing.coco = listing.coco or any(map(_is_cocos, listing.items.values()))
     if lists := named or _found_lists(listing, files):
         _apply_lists(listing, lists)
         return
-    _apply_folders(listing)
+    _apply_folders(listing, has_lists=False)
     if listing.coco:
         listing.exact_train = True
         if "karpathy" not in "".join(listing.caption_files).lower() and not _reads_karpathy(listing):
             listing.notes.append("No Karpathy split lists were found, so the splits are not Karpathy's.")
+
+
+def _is_cocos(item: Item) -> bool:
+    """Datasets made from COCO may name a picture by its bare id, or in a folder of their own."""
+    file = last_part(item.path or item.file_name).lower()
+    return bool(coco_id(file)) and (
+        file.startswith("coco_") or (item.file_name.isdecimal() and file.startswith("0" * 6))
+    )
 
 
 def _apply_lists(listing: Listing, lists: list[SplitList]) -> None:
@@ -60,7 +69,7 @@ def _apply_lists(listing: Listing, lists: list[SplitList]) -> None:
             item.mark = None
         item.declare(listed.get(image_id))
     if not listing.coco:
-        _apply_folders(listing)
+        _apply_folders(listing, has_lists=True)
     listing.exact_train = listing.coco or "train" in kinds
     if listing.coco or ({"val", "test"} <= kinds and "train" not in kinds):
         rest = Mark("train", names)
@@ -72,17 +81,20 @@ def _apply_lists(listing: Listing, lists: list[SplitList]) -> None:
     listing.notes.append(f"Splits are from {names}{f'; pictures not listed there are {rest.split}' if rest else ''}.")
 
 
-def _apply_folders(listing: Listing) -> None:
+def _apply_folders(listing: Listing, has_lists: bool) -> None:
     items = list(listing.items.values())
     places = [_place(item) for item in items]
     splits = [split_of_folder(place) for place in places]
     # One folder for everything says nothing of pictures that are divided in another way.
     if len(set(splits)) == 1 and any(item.mark for item in items):
         return
+    has_train = "train" in splits and not has_lists
     for item, place, split in zip(items, places, splits, strict=True):
         # COCO's folders are where a picture was published, and datasets made from it divide them anew.
         if split and not (item.mark and (listing.coco or re.search(r"[a-z]201[47]/", place))):
             item.declare(Mark(split, f"the folder {folder_of(place)}"))
+        elif not item.mark and has_train and "/" in place:
+            item.mark = unknown_mark(f"{folder_of(place)}/", listing)
 
 
 def _place(item: Item) -> str:
@@ -97,7 +109,7 @@ def _listed(listing: Listing, lists: list[SplitList]) -> dict[str, Mark]:
         strangers = []
         for name, mark in _entries(each, listing):
             name = normal_name(name).lower()
-            aliases = (listing.coco and coco_id(name), name, _stem(name))
+            aliases = (listing.coco and coco_id(name), name, stem_of(name))
             image_ids = next((known[alias] for alias in aliases if alias in known), [])
             strangers += [] if image_ids else [name]
             for image_id in image_ids:
@@ -119,7 +131,7 @@ def _by_alias(listing: Listing) -> dict[str, list[str]]:
     known: dict[str, list[str]] = {}
     for image_id, item in listing.items.items():
         name = normal_name(item.file_name).lower()
-        for alias in {image_id.lower(), name, _stem(name)}:
+        for alias in {image_id.lower(), name, stem_of(name), (listing.coco and coco_id(name)) or name}:
             known.setdefault(alias, []).append(image_id)
     return known
 
@@ -152,8 +164,3 @@ def _entries(each: SplitList, listing: Listing) -> Iterator[tuple[str, Mark]]:
         yield from ((line.strip(' \t,;"\xa0'), mark) for _, line in numbered_lines(each.text))
     else:
         raise DataError(f"The name of {each.where} does not say which split it lists: train, val or test")
-
-
-def _stem(name: str) -> str:
-    last = last_part(name)
-    return without_suffix(last) if is_picture(last) else last

@@ -10,7 +10,7 @@ from . import coco, delimited, parquet, records, sidecar, workbook
 from .columns import Sheet
 from .files import QUERY_REMEDY, Files, folder_of, last_part, without_suffix
 from .listing import Listing
-from .rows import Table, add_tables
+from .rows import Table, add_tables, mark_named_in
 from .settings import SourceSettings
 from .split_names import KARPATHY_FILE, mark_of_file
 
@@ -69,8 +69,7 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
             listing.notes += [f"{path} was not read." for path in paths if path not in joined]
             return listing
     listing = Listing(lists_every_picture=True)
-    tables = _tables(files, paths, settings, listing)
-    add_tables(listing, files, tables)
+    tables = _add_files(listing, files, paths, settings)
     header, columns = tables[0].sheet.header, tables[0].sheet.columns
     listing.notes.append(
         f"Captions are from {'; '.join(table.name for table in tables[:3])}{' and more' * (len(tables) > 3)}: "
@@ -114,25 +113,40 @@ def _must_be_read(path: str) -> bool:
     return bool(mark_of_file(path) or Table.shard_of(path) or _NAMED_AS_CAPTIONS.search(last_part(path)))
 
 
-def _tables(files: Files, paths: list[str], settings: SourceSettings, listing: Listing) -> list[Table]:
-    tables, faults = [], []
+def _add_files(listing: Listing, files: Files, paths: list[str], settings: SourceSettings) -> list[Table]:
+    """Returns the tables that gave captions."""
+    tables: list[Table] = []
+    faults: dict[str, DataError] = {}
     for path in paths:
         try:
             tables += _tables_in(files, path, settings, listing)
         except DataError as error:
-            # Benchmarks publish their test pictures with no captions.
-            is_withheld = isinstance(error, _NoCaptionsError) and (mark := mark_of_file(path)) and mark.split == "test"
-            if _must_be_read(path) and not is_withheld:
-                raise
-            faults.append(error)
-            listing.notes.append(f"{path} was not read: no pictures and captions were found in it.")
+            faults[path] = error
+    likeliest_first = sorted(
+        faults, key=lambda path: (not _must_be_read(path), not isinstance(faults[path], _NoCaptionsError))
+    )
     if not tables:
-        raise next((fault for fault in faults if isinstance(fault, _NoCaptionsError)), faults[0])
+        raise DataError(str(faults[likeliest_first[0]]))
+    add_tables(listing, files, tables)
+    for path in likeliest_first:
+        fault = faults[path]
+        names = fault.table if isinstance(fault, _NoCaptionsError) else None
+        if names and names.mark and mark_named_in(listing, names):
+            listing.notes.append(f"{path} lists the pictures of {names.mark.split}.")
+        # Benchmarks publish their test pictures with no captions.
+        elif _must_be_read(path) and not (names and names.mark and names.mark.split == "test"):
+            raise DataError(str(fault))
+        else:
+            listing.notes.append(f"{path} was not read: no pictures and captions were found in it.")
     return tables
 
 
 class _NoCaptionsError(DataError):
     """A table names pictures, and has no column of captions."""
+
+    def __init__(self, message: str, table: Table) -> None:
+        super().__init__(message)
+        self.table = table
 
 
 def _sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]:
@@ -155,7 +169,8 @@ def _tables_in(files: Files, path: str, settings: SourceSettings, listing: Listi
     if not usable:
         likeliest = max(tables, key=lambda table: len(table.sheet.columns.used))
         names_pictures = likeliest.sheet.columns.image is not None and not likeliest.sheet.columns.captions
-        raise (_NoCaptionsError if names_pictures else DataError)(files.root.path(_fault(likeliest, settings)))
+        message = files.root.path(_fault(likeliest, settings))
+        raise _NoCaptionsError(message, likeliest) if names_pictures else DataError(message)
     listing.notes += [f"{table.name} was not read." for table in tables if _fault(table, settings)]
     return usable
 

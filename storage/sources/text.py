@@ -35,7 +35,8 @@ def _decoded(content: bytes, path: str, encoding: str) -> str:
     matches = from_bytes(content, cp_isolation=choices, threshold=math.inf, preemptive_behaviour=False)
     fitting = {name: match for match in matches for name in match.could_be_from_charset}
     try:
-        return next((str(fitting[name]) for name in choices if name in fitting), None) or content.decode(named)
+        best = next((name for name in choices if name in fitting), None)
+        return str(fitting[best]) if best else content.decode(named)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}, line {line}, is not {encoding.removesuffix('-sig')} text. {_REMEDY}") from None

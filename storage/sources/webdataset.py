@@ -12,10 +12,10 @@ from typing import IO, Any, NamedTuple
 from ..errors import DataError
 from ..images import Examined, UnreadableError, examine, path_in_tar, within_limit
 from .files import Files, is_picture, last_part, leads_outside, normal_name, without_suffix
-from .listing import Item, Listing
+from .listing import Item, Listing, Split
 from .samples import describe
 from .settings import SourceSettings
-from .split_names import mark_of_file
+from .split_names import declare_file, mark_of_file
 from .text import decode, parse_json
 
 MAX_MEMBER_BYTES = 2**20  # of a `.txt` or a `.json`
@@ -48,13 +48,13 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
             return [_Member(*each) for each in files.once(tar, files.encoding, lambda: _stream(files, tar))]
 
     listing = Listing()
-    is_divided = len({mark and mark.split for mark in map(mark_of_file, paths)}) > 1
+    splits = {mark and mark.split for mark in map(mark_of_file, paths)}
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
         for tar, members in zip(paths, pool.map(members_of, paths), strict=True):
             for key, sample in _samples(tar, members, listing).items():
                 if len(sample.pictures) == 1:
-                    _add(listing, files, tar, sample, is_divided, settings)
+                    _add(listing, files, tar, sample, splits, settings)
                 else:
                     listing.reject(f"{tar}/{key}", f"the sample has {len(sample.pictures)} pictures, and needs one")
     finally:
@@ -76,15 +76,16 @@ def _samples(tar: str, members: list[_Member], listing: Listing) -> dict[str, _S
     return samples
 
 
-def _add(listing: Listing, files: Files, tar: str, sample: _Sample, is_divided: bool, settings: SourceSettings) -> None:
+def _add(
+    listing: Listing, files: Files, tar: str, sample: _Sample, splits: set[Split | None], settings: SourceSettings
+) -> None:
     member = sample.pictures[0]
     where = f"{tar}/{member.name}"
     item = Item(member.name, path=path_in_tar(tar, member.name, member.offset, member.size), sample=True)
     item.examined = member.found if isinstance(member.found, str) else Examined(*member.found)
     record = parse_json(sample.texts.get("json", "{}"), f"The .json of {files.root.path(where)}")
     describe(item, sample.texts.get("txt"), record, where, listing, settings)
-    if is_divided or not item.mark:
-        item.declare(mark_of_file(tar))
+    declare_file(item, mark_of_file(tar), tar, splits, listing)
     if not item.captions:
         listing.reject(where, "the sample has no caption in a .txt or a .json")
     # The tar stands for the folder that it would unpack to.

@@ -4,22 +4,27 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...storage import shards
 from ...storage.errors import DataError
-from ...storage.feature_files import Classes, ImageFeatures, read_features
+from ...storage.feature_files import Classes, ImageFeatures, Malformed, read_features
 from ...storage.health import Health
 from ...storage.keys import fingerprint
 from ...storage.snapshots import Table
+from ...storage.sources.listing import Reject
 from ...storage.store import Store
 from ..build.step import Report, no_report
 
 IMPORTED = "imported"
-_SHARD_ROWS, _NAMED = 128, 10
+_SHARD_ROWS = 128
+_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Imported:
     images: int
     unknown: list[str]  # ids in the files that the store lacks
     missing: list[str]  # images of the store that the files lack
+    rejects: list[Reject]  # malformed rows, which the table's `made_by` keeps for later snapshots' `rejects`
 
 
 def import_features(
@@ -45,46 +51,47 @@ def import_features(
     view = f"regions_{name}" if name else "regions"
     store.snapshot()
     with store.build_lock():
-        snapshot, health = store.snapshot(), Health(store)
+        snapshot = store.snapshot()
+        health = Health(store)
         if view in snapshot.tables and snapshot.tables[view].imported:
             raise DataError(
                 f"{view} holds imported features already. Import under another --name, "
                 f"or delete them first: capmill gc --delete-import {view}"
             )
-        images, before = store.read(snapshot.tables["images"]), set(store.root.names(f"imports/{view}"))
-        found: set[str] = set()
-        unknown: list[str] = []
-        records = _matched(paths, width, _aliases(images), found, unknown)
-        try:
-            written = []
+        images = store.read(snapshot.tables["images"])
+        matching = _Matching(images)
+        records = matching.records(paths, width)
+        written = []
+        with _removed_on_failure(store, f"imports/{view}"):
             while batch := list(itertools.islice(records, _SHARD_ROWS)):
                 written.append(shards.write_shard(store.root, f"imports/{view}", _rows(batch), IMPORTED))
-                report(view, len(found), len(images))
-            pairs = zip(*images.select(["image_id", "split"]).to_pydict().values(), strict=True)
-            missing = [image_id for image_id, split in pairs if image_id not in found and split != "unassigned"]
-            if not found:
-                raise DataError(
-                    f"None of the files' ids ({listed(unknown)}) is an image of {store} ({listed(missing)})"
-                )
-            if missing and not allow_missing:
-                raise DataError(
-                    f"The files have no features for {len(missing):,} images ({listed(missing)}), so nothing was "
-                    "imported. Give all the files in one command, or add --allow-missing"
-                )
-        except BaseException:
-            for file in set(store.root.names(f"imports/{view}")) - before:
-                store.root.remove(f"imports/{view}/{file}")
-            raise
+                report(view, len(matching.found), len(images))
+            matching.check(store, allow_missing)
         # What made them is unknown, so they are the same features only if they are the same bytes.
-        revision = fingerprint([Path(shard.path).stem for shard in written])
-        made_by = {
+        made_by: dict[str, Any] = {
             "settings": {"extractor": IMPORTED, "files": [path.name for path in paths]},
-            "revision": revision,
+            "revision": fingerprint([Path(shard.path).stem for shard in written]),
         }
+        rejects = [Reject(row.place, "import", row.reason) for row in matching.malformed]
+        made_by |= {"rejects": [list(reject) for reject in rejects]} if rejects else {}
         tables = snapshot.tables | {view: Table("regions", tuple(written), made_by, imported=True)}
+        if rejects:
+            earlier = [Reject(**row) for row in store.read(tables["rejects"]).to_pylist()]
+            tables["rejects"] = store.write_table("rejects", shards.from_rows("rejects", sorted(earlier + rejects)))
         published = store.publish(replace(snapshot, tables=tables), snapshot)
         health.remember(shard.path for shard in written)
-    return Imported(view, published.number, len(found), unknown, missing)
+    return Imported(view, published.number, len(matching.found), matching.unknown, matching.missing(), rejects)
+
+
+@contextmanager
+def _removed_on_failure(store: Store, folder: str) -> Iterator[None]:
+    before = set(store.root.names(folder))
+    try:
+        yield
+    except BaseException:
+        for file in set(store.root.names(folder)) - before:
+            store.root.remove(f"{folder}/{file}")
+        raise
 
 
 def listed(names: Sequence[str]) -> str:
@@ -101,23 +108,49 @@ def _aliases(images: pa.Table) -> dict[str, list[str]]:
     return aliases | {image_id: [image_id] for image_id in images["image_id"].to_pylist()}
 
 
-def _matched(
-    paths: Sequence[Path], width: int, aliases: dict[str, list[str]], found: set[str], unknown: list[str]
-) -> Iterator[ImageFeatures]:
-    for path in paths:
-        for record in read_features(path, width):
-            image_id, *others = aliases.get(record.image_id, [None])
-            if image_id is None:
-                unknown.append(record.image_id)
-            elif others:
-                raise DataError(
-                    f"{path}: the id {record.image_id} could be {image_id} or {others[0]}. Use whole paths as ids"
-                )
-            elif image_id in found:
-                raise DataError(f"{path} gives features for {image_id} a second time. Keep one of the two")
-            else:
-                found.add(image_id)
-                yield replace(record, image_id=image_id)
+class _Matching:
+    """Gives records the ids of a store's images, and keeps count of what is left over on either side."""
+
+    def __init__(self, images: pa.Table) -> None:
+        self.aliases = _aliases(images)
+        self.wanted = images.filter(pc.field("split") != "unassigned")["image_id"].to_pylist()
+        self.found: set[str] = set()
+        self.unknown: list[str] = []
+        self.malformed: list[Malformed] = []
+
+    def records(self, paths: Sequence[Path], width: int) -> Iterator[ImageFeatures]:
+        for path in paths:
+            for record in read_features(path, width, self.malformed):
+                image_id, *others = self.aliases.get(record.image_id, [None])
+                if image_id is None:
+                    self.unknown.append(record.image_id)
+                elif others:
+                    raise DataError(
+                        f"{path}: the id {record.image_id} could be {image_id} or {others[0]}. Use whole paths as ids"
+                    )
+                elif image_id in self.found:
+                    raise DataError(f"{path} gives features for {image_id} a second time. Keep one of the two")
+                else:
+                    self.found.add(image_id)
+                    yield replace(record, image_id=image_id)
+
+    def missing(self) -> list[str]:
+        return [image_id for image_id in self.wanted if image_id not in self.found]
+
+    def check(self, store: Store, allow_missing: bool) -> None:
+        """A malformed row excuses its own image. A file that was cut short lacks others too."""
+        if not self.found:
+            raise DataError(
+                f"None of the files' ids ({listed(self.unknown)}) is an image of {store} ({listed(self.wanted)})"
+            )
+        excused = {image_id for row in self.malformed for image_id in self.aliases.get(row.image_id, ())}
+        absent = [image_id for image_id in self.missing() if image_id not in excused]
+        if absent and not allow_missing:
+            cut = "".join(f" In {row.place}, {row.reason}." for row in self.malformed[-1:])
+            raise DataError(
+                f"The files have no features for {len(absent):,} images ({listed(absent)}), so nothing was "
+                f"imported.{cut} Give all the files in one command, or add --allow-missing"
+            )
 
 
 def _rows(records: list[ImageFeatures]) -> pa.Table:

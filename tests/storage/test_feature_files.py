@@ -136,6 +136,24 @@ def test_a_bad_row_is_named(tmp_path, row, complaint):
         read_text(tmp_path, f"{original_row()}\n{row}")
 
 
+def test_only_a_few_malformed_rows_are_passed_over(tmp_path):
+    path, good, bad = tmp_path / "test2014.tsv.1", original_row() + "\n", original_row("300104")[:-9] + "\n"
+    path.write_text(bad + good + good)
+    assert len(list(read_features(path, malformed=(malformed := [])))) == 2
+    assert [row[:2] for row in malformed] == [("300104", "test2014.tsv.1, line 1 (image '300104')")]
+    for text in (bad, good * 12 + bad * 11):
+        path.write_text(text)
+        with pytest.raises(DataError, match="features column is cut off"):
+            list(read_features(path, malformed=[]))
+
+
+def test_mcans_npz_has_a_column_for_each_region(tmp_path):
+    arrays = {"x": FEATURES.T, "bbox": BOXES, "num_bbox": 2, "image_w": 640, "image_h": 480}
+    np.savez(tmp_path / "COCO_val2014_000000000009.jpg.npz", **arrays)
+    (found,) = read_features(tmp_path)
+    assert_is_the_sample(found)
+
+
 def test_image_captioning_pytorchs_folders(tmp_path):
     for name in ("cocobu_att", "cocobu_box"):
         (tmp_path / name).mkdir()
@@ -226,7 +244,7 @@ def test_a_failed_export_leaves_nothing(tmp_path, kind, records, complaint):
 
 def test_an_export_replaces_nothing(tmp_path):
     (tmp_path / "out.tsv").write_text("mine")
-    with pytest.raises(DataError, match="already exists"):
+    with pytest.raises(DataError, match="exists and is not empty"):
         write_features(tmp_path / "out.tsv", [record("1")], "tsv")
     assert (tmp_path / "out.tsv").read_text() == "mine"
 

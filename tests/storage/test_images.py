@@ -79,6 +79,21 @@ def test_exif_rotation(format, orientation):
     assert measure_image(content) == load_image(content).size == ((24, 32) if orientation > 4 else (32, 24))
 
 
+def test_heic_as_an_iphone_saves_it_is_turned_upright_once():
+    import pillow_heif
+
+    image = Image.new("RGB", (96, 64), "white")
+    image.paste(RED, (0, 0, 48, 64))
+    exif, content = Image.Exif(), io.BytesIO()
+    exif[274] = 6
+    pillow_heif.from_pillow(image).save(content, exif=exif.tobytes(), quality=95)
+    upright = load_image(content.getvalue())
+    assert measure_image(content.getvalue()) == upright.size == (64, 96)
+    assert np.abs(np.asarray(upright, int)[[10, 85], 32] - [RED, WHITE]).max() <= 8
+    with pytest.raises(UnreadableError):
+        measure_image(content.getvalue()[:-40])
+
+
 @pytest.mark.parametrize("size", [(1, 1), (20_000, 1), (2, 9000)])
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 def test_tiny_and_very_wide(size, format):

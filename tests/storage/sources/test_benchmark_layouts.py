@@ -15,6 +15,7 @@ from tests.storage.sources.datasets import (
     delimited,
     karpathy,
     layout,
+    picture,
     pictures,
     read,
     reasons,
@@ -102,6 +103,35 @@ def test_token_files_after_an_editor_or_a_spreadsheet(tmp_path, text):
     assert (captions_of(dataset), reasons(dataset)) == (CAPTIONS, {})
 
 
+@pytest.mark.parametrize("separator", [": ", ":", " - ", " ", " = "])
+def test_lines_as_people_type_them(tmp_path, separator):
+    text = "".join(f"{name}{separator}{caption}\n" for name, caption in ROWS)
+    assert captions_of(read(write(tmp_path, pictures() | {"captions.txt": text}))) == CAPTIONS
+
+
+def test_captions_that_vizwiz_flags_are_left_out_and_counted(tmp_path):
+    document = json.loads(coco(CAPTIONS))
+    flags = [{"is_precanned": True, "is_rejected": False}, {"is_precanned": False, "is_rejected": True}]
+    document["annotations"] += [{"image_id": 0, "caption": "Quality issues are too severe"} | flag for flag in flags]
+    withheld = json.dumps({"images": [{"id": 9, "file_name": "x.jpg"}]})
+    write(tmp_path, pictures() | {"annotations/train.json": json.dumps(document), "annotations/test.json": withheld})
+    dataset = read(tmp_path)
+    assert (captions_of(dataset), reasons(dataset)) == (CAPTIONS, {})
+    assert "Captions that the source flags as unfit were left out: 2." in dataset.notes
+
+
+def test_coco_files_that_each_count_from_zero_beside_their_pictures(tmp_path):
+    for split in ("train", "valid"):
+        write(tmp_path / split, {"_annotations.coco.json": coco({"1.jpg": [split]}), "1.jpg": picture(split)})
+    assert column(read(tmp_path), "split", by="path") == {"train/1.jpg": "train", "valid/1.jpg": "val"}
+
+
+def test_bare_coco_ids_follow_karpathys_lists(tmp_path):
+    records = {f"{split}.jsonl": f'{{"image_id": "{n}", "caption": "A"}}' for n, split in ((1, "train"), (2, "val"))}
+    write(tmp_path, pictures([new(1), new(2)], "images/") | records | {"coco_val.txt": old(1), "coco_test.txt": old(9)})
+    assert column(read(tmp_path), "split") == {"1": "val", "2": "train"}
+
+
 def test_a_broken_token_line_is_rejected_by_its_number(tmp_path):
     dataset = read(write(tmp_path, pictures() | {"a.token": "a.jpg\tNo number\n" + tokens(CAPTIONS) + "a.j"}))
     assert list(reasons(dataset)) == ["a.token, line 1", "a.token, line 8"]
@@ -115,7 +145,7 @@ def test_flickrs_split_lists(tmp_path, listed):
     assert "Names in Flickr_8k.trainImages.txt that are not in the source: 1, as x.jpg." in dataset.notes
 
 
-def test_split_lists_elsewhere_overrule_a_table(tmp_path):
+def test_split_lists_may_lie_elsewhere(tmp_path):
     write(tmp_path, {"lists/val.txt": "a\n", "lists/test.txt": "007\n"})
     dataset = read(write(tmp_path / "set", layout("table-csv")), splits=(str(tmp_path / "lists"),))
     assert column(dataset, "split") == {"a.jpg": "val", "007.jpg": "test", "café b.jpg": "train"}
@@ -130,7 +160,7 @@ def test_split_lists_elsewhere_overrule_a_table(tmp_path):
         ({"b.token": tokens(CAPTIONS)}, "several token files"),
         ({"Flickr8k.token.txt": tokens(CAPTIONS).replace("\n", "\tchecked\n")}, "has a third column"),
         ({"Flickr8k.token.txt": "A dog\ta.jpg#0\n"}, "has no line like"),
-        ({"captions.json": '{"images": []}'}, "is not COCO caption JSON"),
+        ({"captions.json": coco(CAPTIONS).replace('"id"', '"n"')}, "is not COCO caption JSON"),
         ({"captions.json": coco(CAPTIONS, dict.fromkeys(CAPTIONS, 1))}, "an id of its own"),
         ({"captions.json": '{"images": [],\n,}'}, r"captions\.json, line 2, is not JSON"),
         ({"captions.json": '{"a":' * 100_000}, "nested too deeply"),

@@ -17,12 +17,11 @@ CASES = sorted(path.parents[0] for path in Path(DATA).parent.glob("cases/*/data"
 # Multi30k's captions and names are in different files, line for line.
 QUERIES = {
     "line_aligned_multi30k": """
-        WITH lines AS (
-            SELECT parse_filename(filename, true) AS split, filename, unnest(string_split(trim(content, chr(10)), chr(10))) AS line,
-                generate_subscripts(string_split(trim(content, chr(10)), chr(10)), 1) AS number
+        WITH files AS (
+            SELECT filename, parse_filename(filename, true) AS split, split(trim(content, chr(10)), chr(10)) AS lines
             FROM read_text(['image_splits/*.txt', 'raw/*.de'])
         )
-        SELECT a.line AS image, b.line AS caption, split FROM lines a JOIN lines b USING (split, number)
+        SELECT unnest(a.lines) AS image, unnest(b.lines) AS caption, split FROM files a JOIN files b USING (split)
         WHERE a.filename LIKE '%.txt' AND b.filename LIKE '%.de'
     """
 }

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capmill.storage.errors import DataError
+from capmill.storage import remote
+from capmill.storage.errors import DataError, UnreachableError
 from capmill.storage.folder import Folder
 from capmill.storage.images import read_image
 from capmill.storage.keys import key_of
@@ -66,6 +68,46 @@ def test_reads_from_an_object_store(tmp_path, name):
     url = f"memory://{tmp_path}"
     fsspec.filesystem("memory").pipe({f"{url}/{p}": _bytes(content) for p, content in layout(name).items()})
     assert captions_of(read(url)) == expected(name)
+
+
+@every_layout
+def test_an_outage_at_any_read_stops_the_build_and_rejects_nothing(tmp_path, monkeypatch, name):
+    url = f"memory://{tmp_path}"
+    fsspec.filesystem("memory").pipe({f"{url}/{p}": _bytes(content) for p, content in layout(name).items()})
+    dataset = read(url)
+    cat_file = MemoryFileSystem.cat_file
+    monkeypatch.setattr(remote, "PAUSES", ())
+    for failing in layout(name):
+
+        def fetch(self, path, failing=failing, **options):
+            if path.endswith(f"/{failing}"):
+                raise PermissionError("The token has expired")
+            return cat_file(self, path, **options)
+
+        monkeypatch.setattr(MemoryFileSystem, "cat_file", fetch)
+        with pytest.raises(UnreachableError):
+            read(url)
+        for path in (path for path in column(dataset, "path").values() if path.startswith(failing)):
+            with pytest.raises(UnreachableError):
+                read_image(dataset.pictures, path)
+
+
+@pytest.mark.parametrize("name", [*CAPTION_FILES, "webdataset"])
+def test_a_caption_file_that_links_out_of_the_dataset_is_not_read(tmp_path, name):
+    files = layout(name)
+    source, path = write(tmp_path / "set", files), list(files)[-1]
+    (source / path).symlink_to((source / path).rename(tmp_path / "private"))
+    with pytest.raises(DataError, match=rf"{path} is reached by a link that leads out.*follow_links"):
+        read(source)
+    assert captions_of(read(source, follow_links=True)) == CAPTIONS
+
+
+@pytest.mark.parametrize("name", [*CAPTION_FILES, "pictures"])
+def test_linked_pictures_are_read(tmp_path, name):
+    source = write(tmp_path / "set", layout(name, contents={}) | {"README": ""})
+    for path in write(tmp_path / "elsewhere", pictures()).iterdir():
+        (source / path.name).symlink_to(path)
+    assert captions_of(read(source)) == expected(name)
 
 
 @every_layout
@@ -133,7 +175,9 @@ def test_a_name_leaves_the_dataset_only_for_an_allowed_root(tmp_path, name, way)
 )
 def test_text_as_people_save_it(tmp_path, name, save, encoding):
     files = {path: save(text).encode(encoding) for path, text in CAPTION_FILES[name](CAPTIONS).items()}
-    dataset = read(write(tmp_path / "saved", pictures() | files), encoding=encoding)
+    # In a text file beside a picture, a blank line is taken to part the paragraphs of one caption.
+    per = "line" if "\n\n" in save("a\nb") else None
+    dataset = read(write(tmp_path / "saved", pictures() | files), encoding="cp1252", caption_per=per)
     clean = read(write(tmp_path / "clean", layout(name)))
     assert dataset.captions == clean.captions
     assert dataset.images.drop_columns("file_name") == clean.images.drop_columns("file_name")
@@ -177,7 +221,7 @@ def test_adding_renaming_and_duplicating_files_moves_nothing_across_splits(name,
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), layout(name, {file: ["A dog"] for file in contents}, contents))
             dataset = read(folder, val_share=0.3, test_share=0.3)
-        assert len(column(dataset, "split")) == len(seeds)
+        assert len(column(dataset, "split")) == len(set(seeds) if name == "webdataset" else seeds)
         return {(row["key"], row["split"]) for row in dataset.images.to_pylist()}
 
     grown = seeds + seeds[:3]

@@ -9,7 +9,7 @@ from tests.storage.sources.datasets import captions_of, column, parquet, picture
 
 
 def test_text_files_pair_with_pictures_however_they_are_named(tmp_path):
-    texts = {"a.TXT": "One\n\nTwo\n", "b.png.txt": "Three", "c.caption": "Four", "d.txt": " \n", "f.txt": "Five"}
+    texts = {"a.TXT": "One\nTwo\n\n", "b.png.txt": "Three", "c.caption": "Four", "d.txt": " \n", "f.txt": "Five"}
     write(tmp_path, pictures(["A.JPG", "b.png", "c.webp", "d.jpg", "e.jpg"]) | texts | {"README.txt": "Hello"})
     dataset = read(tmp_path)
     assert captions_of(dataset) == {"A.JPG": ["One", "Two"], "b.png": ["Three"], "c.webp": ["Four"]} | {
@@ -70,3 +70,40 @@ def test_a_wrong_source_gets_a_message(tmp_path, source, settings, message):
     write(tmp_path, pictures(folder="set/") | {"empty/.keep": "", "old.xls": "x"})
     with pytest.raises(DataError, match=message):
         read(tmp_path / source, **settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("A dog runs.\nA dog is running.", 2),
+        ("a dog runs\na dog is running\n", 2),
+        ("A dog runs.\n\nIt is late in the day.", 1),
+        ("A dog runs along\nthe beach.", 1),
+        ("A dog runs.\n- brown\n- wet", 1),
+    ],
+)
+def test_a_line_break_inside_a_caption_is_not_a_second_caption(tmp_path, text, count):
+    write(tmp_path, pictures(["a.jpg"]) | {"a.txt": text})
+    assert len(read(tmp_path).captions) == count
+    assert captions_of(read(tmp_path, caption_per="file")) == {"a.jpg": [text.strip()]}
+    assert len(read(tmp_path, caption_per="line").captions) == len([line for line in text.split("\n") if line])
+
+
+def test_a_linked_folder_of_pictures_brings_its_captions_but_no_other_folder_does(tmp_path):
+    write(
+        tmp_path, {"shots/a.jpg": picture(0), "shots/a.txt": "A dog", "private/test.txt": "A secret", "set/README": ""}
+    )
+    (tmp_path / "set/shots").symlink_to(tmp_path / "shots")
+    assert captions_of(read(tmp_path / "set")) == {"a.jpg": ["A dog"]}
+    (tmp_path / "set/lists").symlink_to(tmp_path / "private")
+    with pytest.raises(DataError, match=r"test\.txt is reached by a link"):
+        read(tmp_path / "set")
+
+
+def test_a_dataset_in_the_hugging_face_cache_is_all_links(tmp_path):
+    write(tmp_path, {"blobs/1": "file_name,text\na.jpg,A dog\n", "blobs/2": picture(0)})
+    snapshot = tmp_path / "snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "metadata.csv").symlink_to("../../blobs/1")
+    (snapshot / "a.jpg").symlink_to("../../blobs/2")
+    assert captions_of(read(snapshot)) == {"a.jpg": ["A dog"]}

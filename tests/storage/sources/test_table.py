@@ -113,11 +113,20 @@ def test_quotes_padding_and_words_that_look_like_values(table, text, captions):
         ('image\tcaption\na.jpg\t"A dog, cut sh', "c.csv, line 2: a quote opens"),
         ('Title\n\nimage,caption\na.jpg,"Stop\n007.jpg,A nail of 5"\n', "c.csv, line 4: a quote opens"),
         ("image,caption\n", "c.csv has a header and no rows"),
-        ("image,label,split\na.jpg,dog,train\n", r"no caption column \(found: image, label, split\).*column=label$"),
+        (
+            "image,label,split\na.jpg,dog,train\n",
+            r"no caption column \(found: image, label, split\).*column=label\. .*source\.query",
+        ),
         ("image;description;comment\na.jpg;A dog;ok\n", r"no caption column \(found: image, description, comment\)"),
-        ("Bild,caption\na.jpg,A dog\n", "no image column.*source.image_column=Bild"),
-        ("image,caption,split\na.jpg,A dog,holdout\n", "c.csv, line 2: 'holdout' is not a split"),
-        ("image,caption,split\na.jpg,A,train\na.jpg,B,dev\n", "line 3: a.jpg is in the split val here, and in train"),
+        ("Bild,caption\na,A dog\n", "no image column.*source.image_column=Bild"),
+        ("left,right,caption\na.jpg,007.jpg,A dog\n", r"no image column \(found: left, right, caption\)"),
+        ("Bild;Beschreibung\na.jpg;Ein Hund, der rennt\n", r"found: Bild, Beschreibung\).*column=Beschreibung"),
+        ("Text (de);Bild\nRot, blau, gelb;a.jpg\n", r"no caption column \(found: Text \(de\), Bild\)"),
+        ("Bild;Beschreibung\na;Ein Hund, der rennt\n", r"found: Bild, Beschreibung\)"),
+        (
+            "image,caption,split\na.jpg,A,train\na.jpg,B,dev\n",
+            "a.jpg is train in c.csv, line 2 and val in c.csv, line 3",
+        ),
         ("image,caption\na.jpg,A dog\n".encode("utf-16-le"), "c.csv, line 1, holds a NUL"),
     ],
 )
@@ -263,7 +272,8 @@ def test_a_worksheet_for_each_split(table):
 
 
 def test_workbooks_past_the_limits_are_refused(table, monkeypatch):
-    with pytest.raises(DataError, match="spans A1:XFD1048576"):
+    with pytest.raises(DataError, match="spans more than 10,000 cells"), monkeypatch.context() as patch:
+        patch.setattr(workbooks, "MAX_CELLS", 10_000)
         table(workbook([HEADER], lambda book: book.active.cell(2**20, 2**14, "x")), "c.xlsx")
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 2**20)
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
@@ -285,5 +295,46 @@ def test_parquet_as_pandas_and_the_hub_write_it(table):
     dataset = table(parquet(id=[7.0, 7.0], text=["A", None], vector=[[1.0], [2.0]]), "c.parquet")
     assert column(dataset, "path") == {"7": "007.jpg"}
     assert reasons(dataset) == {"c.parquet, row 2": "the row has no caption"}
-    with pytest.raises(DataError, match="holds the pictures themselves"):
-        table(parquet(image=[{"bytes": picture(0), "path": "a.jpg"}], text=["A"]), "c.parquet")
+
+
+def test_merged_columns_cost_only_the_cells_that_are_filled(table, clean):
+    merges = '</sheetData><mergeCells><mergeCell ref="D1:XFD1048576"/></mergeCells>'
+    content = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(workbook([HEADER, *ROWS]))) as plain, zipfile.ZipFile(content, "w") as merged:
+        for name in plain.namelist():
+            merged.writestr(name, plain.read(name).replace(b"</sheetData>", merges.encode()))
+    assert table(content.getvalue(), "c.xlsx").captions == clean.captions
+
+
+@pytest.mark.parametrize("numbers", ["id", "image_id", "photo", "name"])
+def test_row_numbers_are_not_names_while_another_column_has_names(tmp_path, numbers):
+    write(
+        tmp_path, pictures(["001.jpg", "002.jpg"]) | {"c.csv": f"{numbers},Datei,caption\n1,002.jpg,A\n2,001.jpg,B\n"}
+    )
+    assert captions_of(read(tmp_path)) == {"001.jpg": ["B"], "002.jpg": ["A"]}
+
+
+def test_a_column_of_masks_does_not_displace_the_ids(tmp_path):
+    write(tmp_path, pictures(["a.jpg", "m.png"]) | {"c.csv": "image_id,mask,caption\na,m.png,A dog\n"})
+    assert column(read(tmp_path), "path") == {"a": "a.jpg"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "/home/ann/trip/photos/sea view.jpg",
+        "train/sea view.jpg",
+        "/data/local-files/?d=trip/photos/sea%20view.jpg",
+        "http://localhost:8080/data/local-files/?d=photos/sea%20view.jpg",
+        "/data/upload/4/7c1e90a0-sea view.jpg",
+    ],
+)
+def test_names_from_another_computer_or_from_label_studio(tmp_path, name):
+    write(tmp_path, pictures(["photos/sea view.jpg"]) | {"c.csv": delimited([HEADER, (name, "The sea")])})
+    assert read(tmp_path).images["path"].to_pylist() == ["photos/sea view.jpg"]
+
+
+@pytest.mark.parametrize("names", [["cats/1.jpg", "dogs/1.jpg"], ["cats/1.jpg", "mice/1.jpg"], ["birds/1.jpg"]])
+def test_a_lost_picture_never_borrows_a_namesake_that_could_be_another(tmp_path, names):
+    write(tmp_path, pictures(["dogs/1.jpg", "birds/2.jpg"]) | {"c.csv": delimited([HEADER, *((n, n) for n in names)])})
+    assert set(reasons(read(tmp_path))) == set(names) - {"dogs/1.jpg"}

@@ -3,7 +3,9 @@ import json
 import tarfile
 from pathlib import PurePosixPath
 
+import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from capmill.storage.errors import DataError
 from capmill.storage.images import read_image
@@ -22,12 +24,13 @@ def test_img2datasets_output(tmp_path, monkeypatch):
     assert captions_of(dataset) == {"000.jpg": ["One\ntwo"], "100.jpg": ["A dog"]}
     assert not reasons(dataset)
     monkeypatch.delattr(tarfile, "open")
-    assert read_image(dataset.pictures, column(dataset, "path")["00001.tar/100.jpg"]) == picture("100")
+    assert read_image(dataset.pictures, column(dataset, "path")["00001/100.jpg"]) == picture("100")
 
 
 def test_splits_come_from_the_tars_names_or_the_json(tmp_path):
-    write(tmp_path, {"train-0.tar": tar(sample("0") | sample("1", split="test")), "dev/0.tar": tar(sample("0"))})
-    splits = {"train-0.tar/0.jpg": "train", "train-0.tar/1.jpg": "test", "dev/0.tar/0.jpg": "val"}
+    write(tmp_path, {"train-0.tar": tar(sample("0") | sample("1", split="test")), "dev/0.tar": tar(sample("2"))})
+    write(tmp_path, {"holdout-0.tar": tar(sample("3"))})
+    splits = {"train-0/0.jpg": "train", "train-0/1.jpg": "test", "dev/0/2.jpg": "val", "holdout-0/3.jpg": "unassigned"}
     assert column(read(tmp_path), "split") == splits
 
 
@@ -57,3 +60,33 @@ def test_a_tar_that_is_not_whole_stops_the_build(tmp_path, damage):
 def test_the_archive_that_loose_pictures_came_from_is_passed_over(tmp_path):
     write(tmp_path, {"images.tar": tar(sample("0")), "a.jpg": picture(0), "c.csv": "image,caption\na.jpg,A cat\n"})
     assert captions_of(read(tmp_path)) == {"a.jpg": ["A cat"]}
+
+
+def test_the_same_bytes_under_several_keys_are_one_picture_and_stay_out_of_train(tmp_path):
+    again = sample("1", "A hound") | {"1.jpg": picture("0")}
+    write(tmp_path, {"train-0.tar": tar(sample("0") | sample("2")), "test-0.tar": tar(again)})
+    dataset = read(tmp_path)
+    assert captions_of(dataset) == {"1.jpg": ["A hound", "A dog"], "2.jpg": ["A dog"]}
+    assert column(dataset, "split", by="file_name") == {"1.jpg": "test", "2.jpg": "train"}
+
+
+def test_loose_samples_give_the_tables_of_the_same_samples_in_a_tar(tmp_path):
+    samples = sample("0", "One\nTwo") | sample("1") | {"1.jpg": picture("0")} | sample("2", split="val")
+    packed = read(write(tmp_path / "packed", {"00000.tar": tar(samples)}))
+    loose = read(write(tmp_path / "loose/00000", samples).parent)
+    assert captions_of(loose) == {"0.jpg": ["One\nTwo", "A dog"], "2.jpg": ["A dog"]}
+    assert (loose.images.drop_columns("path"), loose.captions) == (packed.images.drop_columns("path"), packed.captions)
+
+
+def test_a_tar_in_an_object_store_is_fetched_in_one_request(tmp_path, monkeypatch):
+    members = {name: content for key in range(50) for name, content in sample(str(key)).items()}
+    fsspec.filesystem("memory").pipe(f"{tmp_path}/0.tar", tar(members))
+    cat_file, requests = MemoryFileSystem.cat_file, []
+
+    def counted(self, path, **options):
+        requests.append(path)
+        return cat_file(self, path, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", counted)
+    assert len(read(f"memory://{tmp_path}").images) == 50
+    assert len([path for path in requests if path.endswith(".tar")]) == 1

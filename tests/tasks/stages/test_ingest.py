@@ -1,16 +1,19 @@
 import os
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from PIL import Image
 
 from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
+from capmill.storage.sources import cache
 from capmill.storage.sources.settings import SourceSettings
 from capmill.storage.store import Store
-from capmill.tasks.stages import ingest as ingesting
-from tests.storage.sources.datasets import captions_of, column, layout, picture, pictures, read, reasons, write
+from capmill.tasks.stages.ingest import ingest
+from tests.small import flip_a_byte
+from tests.storage.sources.datasets import captions_of, column, layout, picture, pictures, read, reasons, tar, write
 
 VIEWS = {"images": 6, "regions": 6, "clip": 6, "image_concepts": 6, "captions": 0, "rejects": 0}
 TWENTY = {f"{number}.jpg": [f"Dog number {number}"] for number in range(20)}
@@ -88,15 +91,29 @@ def test_the_hash_split_has_the_shares_asked_for(tmp_path):
     assert counts == pytest.approx({"train": 2800, "val": 800, "test": 400}, abs=80)
 
 
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files that are opened, outside any store."""
+    names, open_file = [], Folder.open
+
+    def record(folder, name):
+        names.extend([] if "store" in folder.name else [name])
+        return open_file(folder, name)
+
+    monkeypatch.setattr(Folder, "open", record)
+    return names
+
+
 @pytest.mark.parametrize("name", ["table-csv", "webdataset"])
-def test_only_touched_files_are_read_again(tmp_path, monkeypatch, name):
-    source, read_image, opened = write(tmp_path, layout(name)), ingesting.read_image, []
+def test_only_touched_files_are_read_again(tmp_path, opened, name):
+    other = {"00001.tar": tar({"x.jpg": picture("x"), "x.txt": "A cat"})} if name == "webdataset" else {}
+    source = write(tmp_path, layout(name) | other)
 
     def keys():
-        return column(ingesting.ingest(Folder.at(source), SourceSettings(), Store.at(source / "store")), "key")
+        opened.clear()
+        return column(ingest(Folder.at(source), SourceSettings(), Store.at(source / "store")), "key")
 
     before = keys()
-    monkeypatch.setattr(ingesting, "read_image", lambda folder, path: opened.append(path) or read_image(folder, path))
     assert (keys(), opened) == (before, [])
 
     changed = "a.jpg" if name == "table-csv" else "00000.tar"
@@ -104,7 +121,42 @@ def test_only_touched_files_are_read_again(tmp_path, monkeypatch, name):
     write(source, {changed: layout(name, contents=pictures() | {"a.jpg": picture("b.jpg")})[changed]})
     os.utime(source / changed, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert [image_id[-5:] for image_id, key in keys().items() if key != before[image_id]] == ["a.jpg"]
-    assert len(opened) == (1 if name == "table-csv" else 3)
+    assert set(opened) - {"My photos.csv"} == {changed}
+
+
+def test_a_build_with_nothing_new_opens_no_file_of_the_source(tmp_path, build, opened):
+    source, store = write(tmp_path / "source", layout("coco", TWENTY) | {"0.jpg": b""}), tmp_path / "store"
+    first = build(source, store, ["clean"])
+    opened.clear()
+    second = build(source, store, ["clean"])
+    assert (opened, second.published, second.rejects, second.notes) == ([], False, 1, first.notes)
+
+
+@pytest.mark.parametrize("change", ["setting", "list", "readers", "damage"])
+def test_what_was_remembered_is_not_used_after_a_change(tmp_path, monkeypatch, opened, change):
+    source = write(tmp_path / "source", layout("table-csv", TWENTY))
+    store = Store.at(tmp_path / "store")
+    settings = SourceSettings(splits=(str(write(tmp_path, {"val.txt": "1.jpg"}) / "val.txt"),))
+    ingest(Folder.at(source), settings, store)
+    opened.clear()
+    match change:
+        case "setting":
+            settings = replace(settings, caption_column="Caption")
+        case "list":
+            write(tmp_path, {"val.txt": "2.jpg"})
+        case "readers":
+            monkeypatch.setattr(cache, "reader_version", lambda: "newer")
+        case "damage":
+            flip_a_byte(tmp_path / "store/cache/captions.parquet")
+    assert captions_of(ingest(Folder.at(source), settings, store)) == TWENTY
+    assert "My photos.csv" in opened
+
+
+def test_a_store_inside_the_source_does_not_disturb_another_stores_build(tmp_path, build):
+    source = write(tmp_path / "source", layout("sidecar", TWENTY))
+    build(source, source / "inner", ["clean"])
+    summary = build(source, tmp_path / "store", ["clean"])
+    assert (summary.captions, summary.rejects) == (20, 0)
 
 
 def test_pictures_with_no_captions_go_through_every_stage(tmp_path, scenes, build, rows):

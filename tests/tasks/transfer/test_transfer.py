@@ -114,3 +114,12 @@ def test_karpathy_json_builds_the_same_dataset(built, scenes, build, rows, tmp_p
     sql = "SELECT key, split, raw, tokens FROM images JOIN captions USING (image_id) ORDER BY ALL"
     assert rows(tmp_path / "store", sql) == rows(built, sql)
     assert json.loads((tmp_path / "dataset_scenes.json").read_text())["images"][0]["sentences"][0]["tokens"]
+
+
+def test_malformed_rows_are_listed_as_rejects_and_the_rest_are_imported(bare, rows, tmp_path):
+    write_features(path := tmp_path / "test2014.tsv", records(range(48)), "tsv")
+    lines = path.read_text().splitlines()
+    path.write_text("".join(f"{line[:-9] if number == 7 else line}\n" for number, line in enumerate(lines)))
+    done = import_features([path], Store.at(bare))
+    assert (done.images, done.missing) == (47, ["7"])
+    assert rows(bare, "SELECT item, stage FROM rejects") == [("test2014.tsv, line 8 (image '7')", "import")]
