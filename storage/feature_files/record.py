@@ -36,6 +36,7 @@ class Malformed(NamedTuple):
     image_id: str
     place: str
     reason: str
+    is_cut_short: bool  # the file ends in the middle of it, as an unfinished download does
 
 
 def image_id(name: str) -> str:

@@ -40,9 +40,10 @@ def read_tsv(path: Path, width: int, malformed: list[Malformed] | None = None) -
             except ValueError as error:
                 place = f"line {number} (image {cells[0][:60]!r})"
                 faults.append(damaged(f"{path}, {place}", error))
-                if malformed is None or len(faults) > MAX_MALFORMED or not line.endswith("\n"):
+                if malformed is None or len(faults) > MAX_MALFORMED:
                     raise faults[0] from None
-                malformed.append(Malformed(image_id(cells[0]), f"{path.name}, {place}", str(error)))
+                is_cut_short = not line.endswith("\n")
+                malformed.append(Malformed(image_id(cells[0]), f"{path.name}, {place}", str(error), is_cut_short))
             else:
                 good += 1
                 yield record

@@ -138,12 +138,13 @@ class _Matching:
         return [image_id for image_id in self.wanted if image_id not in self.found]
 
     def check(self, store: Store, allow_missing: bool) -> None:
-        """A malformed row excuses its own image. A file that was cut short lacks others too."""
+        """A malformed row excuses its own image, unless the file was cut short there."""
         if not self.found:
             raise DataError(
                 f"None of the files' ids ({listed(self.unknown)}) is an image of {store} ({listed(self.wanted)})"
             )
-        excused = {image_id for row in self.malformed for image_id in self.aliases.get(row.image_id, ())}
+        rows = [row for row in self.malformed if not row.is_cut_short]
+        excused = {image_id for row in rows for image_id in self.aliases.get(row.image_id, ())}
         absent = [image_id for image_id in self.missing() if image_id not in excused]
         if absent and not allow_missing:
             cut = "".join(f" In {row.place}, {row.reason}." for row in self.malformed[-1:])
