@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from ...models import user_code
-from ...storage.sources.listing import SourceSettings
+from ...storage.sources.settings import SourceSettings
 from ...storage.store import Store
 from ..stages.clean import Clean, CleanSettings
 from ..stages.clip import ClipCaptions, ClipImages, ClipSettings

@@ -78,7 +78,8 @@ def _left_alone(build: "Build", draft: "Draft") -> dict[str, Table]:
 
 def _publish(build: "Build", draft: "Draft", tables: dict[str, Table]) -> Snapshot:
     dataset, store, request = draft.dataset, build.store, build.request
-    rejects = from_rows("rejects", sorted(dataset.rejects + dataset.lost_images))
+    not_imported = [tuple(row) for name in build.imported for row in tables[name].made_by.get("rejects", ())]
+    rejects = from_rows("rejects", sorted([*dataset.rejects, *dataset.lost_images, *not_imported]))
     for kind, table in {"images": dataset.images, "captions": dataset.captions, "rejects": rejects}.items():
         tables[kind] = store.write_table(kind, table.combine_chunks())
     recipe = {name: value for name, value in to_dict(request.recipe).items() if name != "compute"}

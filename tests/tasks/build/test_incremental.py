@@ -1,6 +1,7 @@
 import hashlib
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -52,9 +53,13 @@ def inputs(source, settings):
 
 
 def with_the_concept_model_of(store, fresh, build, source, settings):
-    """A build from scratch, but for the concept model."""
-    build(source, fresh, ["clean", "tag", "clip"], settings)
+    """A build from scratch, but for the concept model and the drawn splits, which a store remembers."""
     old, new = Store.at(store), Store.at(fresh)
+    lists = {name: old.snapshot().tables[name] for name in ("images", "captions", "rejects")}
+    for name in lists:
+        shutil.copytree(store / "shards" / name, fresh / "shards" / name)
+    new.publish(replace(old.snapshot(), tables=lists), None)
+    build(source, fresh, ["clean", "tag", "clip"], settings)
     snapshot = new.snapshot()
     for name in ("concept_model", "concept_members"):
         shutil.copytree(store / "shards" / name, fresh / "shards" / name)
