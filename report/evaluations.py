@@ -104,8 +104,8 @@ class EvaluationReader:
 
 def _intervals(predictions: pa.Table, examples: Examples | None, bleu: bool) -> dict[str, Estimate]:
     """BLEU is no mean of its images' scores, so it is scored again from the references."""
-    columns = {name: predictions[column] for name, column in _MEANS.items() if not predictions[column].null_count}
-    found = {name: mean_of(column.to_numpy()) for name, column in columns.items()}
+    columns = {name: predictions[column].drop_null() for name, column in _MEANS.items()}
+    found = {name: mean_of(column.to_numpy()) for name, column in columns.items() if len(column)}
     if bleu and examples and len(examples) >= FEWEST_FOR_INTERVAL:
         compared = metrics.compare({"": predictions["caption"].to_pylist()}, examples.references(), ["bleu"])
         found |= {each.metric: Estimate(each.value, each.low, each.high) for each in compared.scores}
