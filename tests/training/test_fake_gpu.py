@@ -6,9 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tests.fake_gpu import allowing_reads, fake_gpu
-from tests.models.captioners.test_captioners import batch, make
-from tests.training.test_step import IMAGES, SETTINGS, both_objectives
 
 from capmill.models.captioners import CAPTIONERS
 from capmill.models.captioners.search import CaptionerStepper, beam_search, sample
@@ -19,6 +16,9 @@ from capmill.training.matrices import DeviceMatrices, HeldMatrices, send
 from capmill.training.objectives import Batch
 from capmill.training.processes import Processes
 from capmill.training.step import TrainStep
+from tests.fake_gpu import allowing_reads, fake_gpu
+from tests.models.captioners.test_captioners import batch, make
+from tests.training.test_step import IMAGES, SETTINGS, both_objectives
 
 SEES = ("embedding", "regions", "grid", "patches")
 SMALL = {"layers": 1, "dropout": 0.1, "patch_dropout": 0.5}

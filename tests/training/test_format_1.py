@@ -8,7 +8,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from safetensors.torch import load_file
 
 from capmill.models.captioners import create
@@ -16,6 +15,7 @@ from capmill.models.captioners.settings import ModelSettings
 from capmill.storage.store import Store
 from capmill.tasks.runs.train import TrainRequest, train
 from capmill.training.checkpoints import load_checkpoint, load_weights
+from tests.training.test_loop import assert_same_weights
 
 HERE = Path(__file__).parent
 LOSSES = [3.2435546, 3.2199499]
@@ -36,8 +36,4 @@ def test_an_interrupted_run_ends_as_it_would_have(tmp_path):
     record = run.record()
     expected = create("cm-meta", ModelSettings(**record.settings["model"]), len(run.words()), record.widths)
     load_weights(expected, load_file(HERE / "format_1/finished.safetensors"))
-    found, _ = load_checkpoint(run, "xe.safetensors")
-    for name, weight in expected.state_dict().items():
-        # A key's bias changes no attention weight, so its gradient is rounding noise, which Adam magnifies.
-        start = len(weight) // 2 if name.endswith("key_value.bias") else 0
-        torch.testing.assert_close(found[name][start:], weight[start:], atol=1e-4, rtol=0, msg=name)
+    assert_same_weights(load_checkpoint(run, "xe.safetensors")[0], expected.state_dict())

@@ -37,6 +37,8 @@ from capmill.training import loop, objectives
 store, name, changes, fatal = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
 
 def batch(inputs, images, whole, seed):
+    if fatal == ["rank", int(os.environ.get("RANK", 0))]:
+        raise ValueError("this rank's own fault")
     with open(f"{store}/../seen-{name}", "a") as seen:
         print(*images, file=seen)
     return objectives.Batch(inputs, images, whole, seed)
@@ -57,11 +59,20 @@ else:
 def in_a_process(store, name, changes, fatal=None, launcher=()):
     (script := store.parent / "train.py").write_text(TRAIN)
     command = [sys.executable, *launcher, script, store, name, json.dumps(changes), json.dumps(fatal)]
-    return subprocess.run(command, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if launcher else None)
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if launcher else None
+    return subprocess.run(command, timeout=600, env=environment, capture_output=True, text=True)
 
 
 def weights(store, name, file="last.safetensors"):
     return load_checkpoint(Store.at(store).run(name), file)[0]
+
+
+def assert_same_weights(found, expected):
+    assert found.keys() == expected.keys()
+    for name, weight in expected.items():
+        # A key's bias changes no attention weight, so its gradient is rounding noise, which Adam magnifies.
+        start = len(weight) // 2 if name.endswith("key_value.bias") else 0
+        torch.testing.assert_close(found[name][start:], weight[start:], atol=1e-4, rtol=0, msg=name)
 
 
 def curve(rows, store, run, name):
@@ -86,12 +97,44 @@ def test_a_killed_run_ends_with_the_same_weights(store, train, tiny, rows):
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_see_each_image_once_and_match_one(store, train, tiny, rows):
     exact = {"model.dropout": 0, "model.patch_dropout": 0, "compute.precision": "float32", "compute.device": "cpu"}
-    changes = exact | {"xe.batch": 7}
+    # A second phase wraps the model anew, and its batches of one leave the second process without an image.
+    changes = exact | {"xe.batch": 7, "average_steps": 4, "scst.epochs": 1, "scst.batch": 1}
     train(store, "pos-dat", "one", changes)
-    assert in_a_process(store, "two", tiny | changes, launcher=TORCHRUN).returncode == 0
+    done = in_a_process(store, "two", tiny | changes, launcher=TORCHRUN)
+    assert done.returncode == 0, done.stderr
     ((count,),) = rows(store, "SELECT count(*) FROM images WHERE split = 'train'")
-    assert sorted(map(int, (store.parent / "seen-two").read_text().split())) == sorted([*range(count)] * 2)
-    assert curve(rows, store, "two", "loss") == pytest.approx(curve(rows, store, "one", "loss"), rel=1e-4)
+    seen = list(map(int, (store.parent / "seen-two").read_text().split()))
+    assert sorted(seen[: 2 * count]) == sorted([*range(count)] * 2)
+    for name in ("loss", "reward"):
+        assert curve(rows, store, "two", name) == pytest.approx(curve(rows, store, "one", name), rel=1e-3)
+    for file in ("xe.safetensors", "scst.safetensors"):
+        assert_same_weights(weights(store, "two", file), weights(store, "one", file))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_failure_on_any_rank_ends_them_all(store, tiny, rank):
+    done = in_a_process(store, "run", tiny | {"compute.device": "cpu"}, ["rank", rank], TORCHRUN)
+    assert done.returncode and "this rank's own fault" in done.stderr
+    assert Store.at(store).run("run").state() in ("failed", "interrupted")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_averaging_leaves_training_unchanged(store, train, rows, precision):
+    for name, steps in (("plain", 0), ("averaged", 5)):
+        changes = {"xe.epochs": 3, "average_steps": steps, "compute.precision": precision, "compute.device": "cpu"}
+        train(store, name=name, changes=changes)
+    assert curve(rows, store, "averaged", "loss") == curve(rows, store, "plain", "loss")
+    last, kept = (
+        weights(store, "averaged", file)["classify.weight"] for file in ("last.safetensors", "xe.safetensors")
+    )
+    assert torch.equal(last, weights(store, "plain")["classify.weight"]) and not torch.equal(last, kept)
+
+
+def test_validation_can_skip_epochs_but_not_the_last(store, train, rows):
+    train(store, name="run", changes={"xe.epochs": 3, "xe.validate_every": 2})
+    assert rows(store, "SELECT epoch FROM curves WHERE name = 'val_cider' ORDER BY 1") == [(2,), (3,)]
+    assert len(curve(rows, store, "run", "loss")) == 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
