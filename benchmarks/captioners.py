@@ -1,15 +1,18 @@
 """Training and decoding at the papers' sizes, on generated features with the lengths of COCO's real captions.
 
-`python -m benchmarks.captioners [IMAGES_A_BATCH]`. No caption may end, so both sides decode the same 20 steps.
+`python -m benchmarks.captioners [--peer CHECKOUT] [--models transformer] [--batch 10]`. The peer is a checkout of
+ruotianluo/ImageCaptioning.pytorch. No caption may end, so both sides decode the same 20 steps.
 """
 
+import argparse
 import itertools
 import json
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from capmill.models.captioners import CAPTIONERS, create
 from capmill.models.captioners.context import Memory
 from capmill.models.captioners.retrieval import WORDS as RETRIEVED
-from capmill.models.captioners.search import beam_search
+from capmill.models.captioners.search import CaptionerStepper, beam_search
 from capmill.models.captioners.settings import DecodeSettings
 from capmill.models.captioners.vocabulary import END
 from capmill.models.device import Hardware, keep_freed_memory
@@ -31,12 +34,12 @@ from capmill.storage.store import Store
 from capmill.training.data import Targets
 from capmill.training.inputs import InputLoader
 from capmill.training.objectives import Batch, cross_entropy_objective, self_critical_objective
-from capmill.training.optimizer import Optimizer
 from capmill.training.presets import paper
 from capmill.training.processes import Processes
+from capmill.training.step import TrainStep, prepare
 
 from .harness import data, matrix_peak, table, timed
-from .stock_captioner import StockTransformer
+from .peer_captioner import PeerTransformer
 
 WORDS, STEPS, LONGEST, SAMPLES, BEAM = 9487, 20, 16, 5, 3
 INPUTS = {
@@ -78,25 +81,29 @@ def ours(name: str, targets: Targets, batch: int) -> tuple[list[float], float]:
     settings, inputs, steps = paper(name, 1, True), inputs_for(batch), itertools.count()
     model = create(name, settings.model, WORDS, {key: width for key, (_, width) in INPUTS.items()})
     model.classify.bias.data[END] = -1e4
-    optimizer = Optimizer(model, settings, HARDWARE, Processes())
+    prepare(model, HARDWARE)
 
-    def step(objective: Any) -> None:
-        number = next(steps)
-        images = np.arange(number * batch, (number + 1) * batch) % (len(targets.starts) - 1)
-        objective(model.train(), Batch(inputs, images, images))[0].backward()
-        optimizer.step(1e-5, number)
+    def stepping(objective: Any) -> Callable[[], Any]:
+        step = TrainStep(model, objective, settings, HARDWARE, Processes())
 
-    teach = cross_entropy_objective(targets, settings.xe, LONGEST)
-    teaching = seconds_each(lambda: step(teach), 10, warm_up=4)
+        def next_step() -> None:
+            images = (next(steps) * batch + np.arange(batch)) % (len(targets.starts) - 1)
+            step(Batch(inputs, images, images), 1e-5)
+
+        return next_step
+
+    cross_entropy = stepping(cross_entropy_objective(targets, settings.xe, LONGEST))
+    cross_entropy_seconds = seconds_each(cross_entropy, 10, warm_up=4)
     with FlopCounterMode(display=False) as counter:
-        step(teach)
+        cross_entropy()
+    scst = replace(settings.scst, samples=SAMPLES, baseline="leave-one-out")
+    self_critical_seconds = seconds_each(stepping(self_critical_objective(targets, scst, STEPS - 1)), 3)
+
+    model.to(HARDWARE.dtype).eval().requires_grad_(False)  # as a finished run is loaded
     many, decode = inputs_for(12 * batch), DecodeSettings(beam=BEAM, max_words=STEPS - 1)
-    searching = seconds_each(torch.no_grad()(lambda: beam_search([(model.eval(), model.encode(many))], decode)), 2)
-    reinforce = self_critical_objective(
-        targets, replace(settings.scst, samples=SAMPLES, baseline="leave-one-out"), STEPS - 1
-    )
-    rates = [5 * batch / teaching, 12 * batch / searching, batch / seconds_each(lambda: step(reinforce), 3)]
-    return rates, counter.get_total_flops() / teaching
+    search_seconds = seconds_each(lambda: beam_search(CaptionerStepper([(model, model.encode(many))], BEAM), decode), 2)
+    rates = [5 * batch / cross_entropy_seconds, 12 * batch / search_seconds, batch / self_critical_seconds]
+    return rates, counter.get_total_flops() / cross_entropy_seconds
 
 
 def padded_captions(targets: Targets, batch: int) -> torch.Tensor:
@@ -104,17 +111,15 @@ def padded_captions(targets: Targets, batch: int) -> torch.Tensor:
     return torch.nn.utils.rnn.pad_sequence(captions, batch_first=True).to(HARDWARE.device)
 
 
-def stock(targets: Targets, batch: int) -> list[float]:
-    with HARDWARE.device:
-        model, regions = (
-            StockTransformer(paper("transformer", 1, True).model, WORDS, STEPS),
-            torch.rand(batch, 36, 2048),
-        )
+def peer(checkout: Path, targets: Targets, batch: int) -> list[float]:
+    """Its search is timed at two batch sizes, and the faster counts."""
+    model = PeerTransformer(checkout, paper("transformer", 1, True).model, WORDS, STEPS, HARDWARE.device)
+    regions = torch.rand(4 * batch, *INPUTS["regions"], device=HARDWARE.device)
     captions = padded_captions(targets, batch)
     return [
-        5 * batch / seconds_each(lambda: model.cross_entropy_step(regions, captions), 2),
-        batch / seconds_each(lambda: model.beam_search(regions, BEAM), 1, warm_up=0),
-        batch / seconds_each(lambda: model.self_critical_step(regions, SAMPLES), 1, warm_up=0),
+        5 * batch / seconds_each(lambda: model.cross_entropy_step(regions[:batch], captions), 3),
+        max(n / seconds_each(partial(model.beam_search, regions[:n], BEAM), 1) for n in (batch, len(regions))),
+        batch / seconds_each(lambda: model.self_critical_step(regions[:batch], SAMPLES), 2),
     ]
 
 
@@ -129,21 +134,30 @@ def loading_seconds(batch: int, images: int = 1024) -> float:
         return timed(lambda: sum(1 for _ in loader.stream(batches, HARDWARE.device)))[0] / len(batches)
 
 
-def main(batch: int) -> None:
+def main(models: list[str], batch: int, checkout: Path | None) -> None:
     keep_freed_memory()
     targets, peak = real_lengths(), matrix_peak()
-    measured, baseline = {name: ours(name, targets, batch) for name in CAPTIONERS}, stock(targets, batch)
+    measured = {name: ours(name, targets, batch) for name in dict.fromkeys(["transformer", *models])}
     rows = [
-        [name, *(f"{r:.1f}" for r in rates), f"{operations / peak:.0%}"]
+        [name, *(f"{rate:.1f}" for rate in rates), f"{operations / peak:.0%}"]
         for name, (rates, operations) in measured.items()
     ]
-    ratios = [f"{rate / other:.1f}" for rate, other in zip(measured["transformer"][0], baseline, strict=True)]
-    rows += [["stock PyTorch", *(f"{rate:.2f}" for rate in baseline), ""], ["transformer over stock", *ratios, ""]]
+    transformer, _ = measured["transformer"]
+    if checkout:
+        theirs = peer(checkout, targets, batch)
+        ratios = [f"{rate / other:.1f}" for rate, other in zip(transformer, theirs, strict=True)]
+        rows.append(["ImageCaptioning.pytorch, cached", *(f"{rate:.2f}" for rate in theirs), ""])
+        rows.append(["transformer over it", *ratios, ""])
     print(f"{HARDWARE}, {batch} images a batch, matrix peak {peak / 1e9:,.0f} GFLOP/s")
     table(["model", "cross-entropy, captions/s", "beam 3, images/s", "self-critical, images/s", "of the peak"], rows)
-    share = loading_seconds(batch) * measured["transformer"][0][0] / (5 * batch)
+    share = loading_seconds(batch) * transformer[0] / (5 * batch)
     print(f"Loading a batch takes {share:.1%} of the transformer's cross-entropy step")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=list(CAPTIONERS), choices=list(CAPTIONERS))
+    parser.add_argument("--batch", type=int, default=10, help="images")
+    parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch")
+    options = parser.parse_args()
+    main(options.models, options.batch, options.peer)

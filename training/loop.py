@@ -191,12 +191,14 @@ class Trainer:
             captions = [by_place[place] for place in sorted(by_place)]
             cider = metrics.score(captions, self.data.references, ["cider"]).corpus["CIDEr"]
             progress.stale += self._phase.validate_every
-            if cider > progress.best.get(progress.phase, -math.inf):
+            best = progress.best.get(progress.phase, -math.inf)
+            if cider > best:
                 progress.best[progress.phase] = cider
                 progress.stale = 0
-                if processes.is_main:
-                    weights = model_weights(self.model, self.data.pretrained)
-                    save_checkpoint(self.run, f"{progress.phase}.safetensors", weights)
+            # Of equal scores the later is kept: a few validation images can score 0 however much has been learned.
+            if cider >= best and processes.is_main:
+                weights = model_weights(self.model, self.data.pretrained)
+                save_checkpoint(self.run, f"{progress.phase}.safetensors", weights)
         return cider
 
     def _save(self) -> None:

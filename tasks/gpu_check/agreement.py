@@ -30,7 +30,7 @@ _SETTINGS = TrainSettings(
     model=SMALL_MODEL,
     xe=CrossEntropySettings(epochs=1, label_smoothing=0.1),
     scst=SelfCriticalSettings(epochs=1, samples=2, baseline="greedy"),
-    decode=DecodeSettings(max_words=8),
+    decode=DecodeSettings(max_words=8, length_penalty=1),
 )
 
 
@@ -67,7 +67,7 @@ def _loss_and_gradient(name: str, data: CaptionerData, hardware: Hardware) -> tu
 def _check_search(name: str, data: CaptionerData, hardware: Hardware) -> str:
     """Two devices may part ways where two words are close, so the CPU scores the captions that the device found."""
     model = seeded_model(name, SMALL_MODEL, data).eval()
-    model.classify.bias[END] += 1  # so that captions end, at different steps
+    model.classify.bias[END] += 2  # so that captions end, at different steps
     on_device = copy.deepcopy(model).to(hardware.device, hardware.dtype)
     predictions = predict([(on_device, data.validation)], _SETTINGS.decode, explain=True)
     scores, expected = [], []
@@ -75,7 +75,7 @@ def _check_search(name: str, data: CaptionerData, hardware: Hardware) -> str:
         for words, score in prediction.candidates:
             if words[-1] == END:
                 scores.append(score)
-                expected.append(_log_probability(model, data, image, words))
+                expected.append(_log_probability(model, data, image, words) / len(words))
     return compare("beam scores", scores, expected, _TOLERANCES[hardware.dtype])
 
 

@@ -12,10 +12,10 @@ LONG = [f"word{chr(97 + number // 26)}{chr(97 + number % 26)}" for number in ran
 @pytest.fixture
 def store_of(tmp_path, build):
     def make(captions):
-        source = Source(tmp_path / "source", 20)
+        source = Source(tmp_path / "source", 24)
         source.captions = dict.fromkeys(source.captions, captions)
         source.save()
-        build(source, tmp_path / "store", ["clean", "clip"], tiny_clip(tmp_path))
+        build(source, tmp_path / "store", ["clean", "clip"], tiny_clip(tmp_path) | {"source.val_share": 0.3})
         return tmp_path / "store"
 
     return make
@@ -23,8 +23,8 @@ def store_of(tmp_path, build):
 
 def test_captions_of_forty_words_are_learned_whole(store_of, train, rows):
     store = store_of([" ".join(LONG)])
-    # CIDEr is 0 where every picture has the same caption, so only the last checkpoint has learned it.
-    train(store, "transformer", "run", {"xe.epochs": 15, "xe.rate": 0.01, "xe.validate_every": 15})
+    # CIDEr is 0 where every picture has the same caption, so this also needs the last of equal epochs kept.
+    train(store, "transformer", "run", {"xe.epochs": 12, "xe.rate": 0.01})
     evaluate(EvaluateRequest("run", Store.at(store)))
     assert rows(store, "SELECT DISTINCT caption FROM predictions") == [(" ".join(LONG),)]
 
