@@ -54,7 +54,7 @@ def train(
     with flows():
         from ..flows.train import train as train_flow
 
-        record = train_flow(model, store, name, preset, pairs(changes), parent, **({"where": where} if where else {}))
+        record = train_flow(model, store, name, preset, pairs(changes), parent, where=where or "")
     training.dismiss_assistants()
     print(record.run)
     best = ", ".join(f"{value:.3f} after {phase}" for phase, value in record.best.items())
@@ -99,7 +99,7 @@ def evaluate(
             pairs(changes),
             on,
             skip_trained,
-            **({"where": where} if where else {}),
+            where=where or "",
         )
     if results:
         write_output(results, encode_results(result.image_ids, result.captions))

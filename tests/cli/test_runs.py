@@ -12,8 +12,10 @@ def sets(settings):
 
 def test_train_evaluate_caption_export_and_compare(server, trained, scenes, capmill, tiny, rows, tmp_path):
     store = shutil.copytree(trained, tmp_path / "my store")
-    assert capmill("train", "pos-sat", "--store", store, "--name", "sat", *sets(tiny)).stdout == "sat\n"
-    scores = capmill("evaluate", "sat", "--store", store, "--json", "--results", tmp_path / "sat.json").json()
+    short = ["--where", "len(tokens) < 12"]
+    assert capmill("train", "pos-sat", "--store", store, "--name", "sat", *sets(tiny), *short).stdout == "sat\n"
+    assert rows(store, "SELECT condition FROM runs WHERE run = 'sat'") == [(short[1],)]
+    scores = capmill("evaluate", "latest", "--store", store, "--json", "--results", tmp_path / "sat.json").json()
     assert rows(store, "SELECT value FROM scores WHERE run = 'sat' AND metric = 'CIDEr'") == [(scores["CIDEr"],)]
     assert capmill("score", tmp_path / "sat.json", scenes / "captions.json", "--json").json()["CIDEr"] == pytest.approx(
         scores["CIDEr"]
