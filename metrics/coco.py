@@ -99,7 +99,10 @@ def _load(path: str | Path) -> Any:
 
 def _is_flagged(entry: Any) -> bool:
     """VizWiz marks stock answers and spam, and its own tool leaves them out."""
-    return isinstance(entry, dict) and bool(entry.get("is_precanned") or entry.get("is_rejected"))
+    flag = isinstance(entry, dict) and (entry.get("is_precanned") or entry.get("is_rejected"))
+    if flag and flag is not True:
+        raise OtherFormatError(f"A reference is flagged with {_quoted(flag)}. Use true or false.")
+    return bool(flag)
 
 
 def _karpathy_annotations(images: Any) -> list[dict[str, Any]] | None:

@@ -60,7 +60,7 @@ def count_ngrams(sentences: Sentences) -> Iterator[tuple[np.ndarray, Counts]]:
         prefixes, last_words = np.divmod(codes[new_gram], words)
         holders = owners[by_gram]
         cells = np.flatnonzero(new_gram | _differs(holders))
-        counts = np.diff(cells, append=len(codes))
+        counts = np.diff(cells, append=len(codes)).astype(np.int32)
         yield prefixes << SHIFT | last_words, Counts(numbers[cells], holders[cells], counts)
 
 

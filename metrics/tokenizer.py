@@ -15,9 +15,10 @@ NEXT_WORD = " a "
 _AT_ONCE = 256
 
 # Captions in which a token may hold a space, or depend on what follows one, are lexed whole. The pattern
-# opens with one character class because the search then skips to those characters.
+# opens with one character class because the search then skips to those characters. Its last range stands
+# in for the digits of other scripts, which are slow to test for.
 _CROSSES_SPACE = re.compile(
-    r"""[.<\d)] (?:
+    r"""[.<)0-9\x80-\U0010ffff] (?:
         (?<=<)                                    # a tag
       | (?<=[\d)]) \s \d                          # 1 1/2, or a telephone number
       | (?<=\.) \s [.\d]                          # . . . or no. 5
