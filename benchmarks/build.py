@@ -1,9 +1,14 @@
-"""A default build of the COCO photographs beside the stock libraries: each stage, and the whole command."""
+"""A default build of the COCO photographs beside the stock libraries: each stage, and the whole command.
+
+The stages run first, so the whole command finds the networks converted and UMAP compiled, as every build does but a
+machine's first. `benchmarks.start_up` times that one.
+"""
 
 import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +20,7 @@ from capmill.storage.shards import lookup, vectors
 from capmill.storage.sql import query
 from capmill.storage.store import Store
 from capmill.tasks.build.build import build_here
-from capmill.tasks.build.jobs import Advance, Done, Job, Workers, run_job
+from capmill.tasks.build.jobs import Advance, Done, Job, Workers, compute_rows, run_job
 
 from .harness import data, match_share, matrix_peak, table, timed
 
@@ -25,9 +30,14 @@ CLIP_OPERATIONS = 2 * (50 * 12 * 12 * 768**2 + 49 * 3072 * 768)
 
 
 def whole_command(*arguments: object) -> float:
-    return timed(lambda: subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, capture_output=True))[
-        0
-    ]
+    command = [sys.executable, "-m", *map(str, arguments)]
+    seconds, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+    return seconds
+
+
+def warm_up(job: Job) -> None:
+    """Loads the step's model, and has each core lay out its weights."""
+    compute_rows(replace(job, items=job.items[: torch.get_num_threads()], compute=replace(job.compute, batch=1)))
 
 
 def our_stages(source: Path, store: Path) -> dict[str, float]:
@@ -35,12 +45,11 @@ def our_stages(source: Path, store: Path) -> dict[str, float]:
     seconds = {}
 
     def run(jobs: list[Job], advance: Advance) -> list[Done]:
-        step = jobs[0].step
-        step.load(jobs[0].compute)
-        seconds[step.name], results = timed(lambda: [run_job(job) for job in jobs])
+        warm_up(jobs[0])
+        seconds[jobs[0].step.name], results = timed(lambda: [run_job(job) for job in jobs])
         return results
 
-    build_here(make_request(str(source), str(store), stages=["tag", "regions", "clip"]), Workers(run))
+    build_here(make_request(str(source), str(store)), Workers(run))
     return seconds
 
 
@@ -67,7 +76,8 @@ def main() -> None:
         same = agreement(Store.at(folder / "store"), folder)
     rows = [
         [name, f"{stock[name]:.1f}", f"{ours[name]:.2f}", f"{stock[name] / ours[name]:.1f}", same.get(name, "")]
-        for name in ("tags", "regions", "clip", "caption_clip", "whole command")
+        for name in stock
+        if name in ours
     ]
     table(["stage", "stock, s", "capmill, s", "ratio", "agreement"], rows)
     print(f"CLIP on images reaches {200 * CLIP_OPERATIONS / ours['clip'] / matrix_peak():.0%} of the matrix peak")

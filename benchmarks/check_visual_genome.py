@@ -45,7 +45,7 @@ def main() -> None:
     options = parser.parse_args()
     files = {coco_id(path.name): path for path in options.photographs.rglob("*.jpg")}
     present = (record for record in read_features(options.features) if record.image_id in files)
-    detector = FasterRcnn(options.weights, None, Hardware.choose())
+    detector = FasterRcnn(options.weights, None, Hardware.choose(), min_size=16)
     results = [
         compare(detector, record, Image.open(files[record.image_id]).convert("RGB"))
         for record in itertools.islice(present, options.images)

@@ -21,7 +21,9 @@ from torchvision.ops import roi_align
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
 from capmill.models.extractors.detr import input_size
+from capmill.tasks.build.recipe import Recipe
 from capmill.tasks.stages.clip import ClipSettings
+from capmill.tasks.stages.patches import PatchSettings
 from capmill.tasks.stages.regions import DETR, RegionSettings
 
 from .harness import coco_photographs, data, timed
@@ -57,6 +59,17 @@ def clip_images(model: Any, preprocess: Any, paths: list[Path]) -> dict[str, lis
     return columns
 
 
+def patches(trunk: Any, preprocess: Any, paths: list[Path]) -> dict[str, list[Any]]:
+    """`trunk` is a timm model."""
+    grids = []
+    for start in range(0, len(paths), BATCH):
+        pixels = torch.stack([preprocess(Image.open(path).convert("RGB")) for path in paths[start : start + BATCH]])
+        (maps,) = trunk.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)
+        pooled = torch.nn.functional.adaptive_avg_pool2d(maps, PatchSettings.grid).flatten(2).transpose(1, 2)
+        grids += [grid.half().numpy().tobytes() for grid in pooled]
+    return {"grid": grids}
+
+
 def clip_texts(model: Any, tokenizer: Any, captions: list[str]) -> dict[str, list[Any]]:
     batches = (tokenizer(captions[start : start + BATCH]) for start in range(0, len(captions), BATCH))
     return {"raw": captions, "embedding": [row for batch in batches for row in model.encode_text(batch, True).numpy()]}
@@ -79,6 +92,9 @@ def main(folder: Path) -> None:
     tokenizer = open_clip.get_tokenizer(ClipSettings.model)
     stage("clip", lambda: clip_images(clip.eval(), preprocess, paths))
     stage("caption_clip", lambda: clip_texts(clip, tokenizer, captions))
+    if "patches" in Recipe.stages:
+        modern, _, whole_frame = open_clip.create_model_and_transforms(f"hf-hub:{PatchSettings.model}")
+        stage("patches", lambda: patches(modern.visual.trunk.eval(), whole_frame, paths))
     embeddings = np.array(pq.read_table(folder / "clip.parquet")["embedding"].to_pylist(), np.float32)
     documents = [" ".join(a["caption"] for a in annotations if a["image_id"] == int(path.stem)) for path in paths]
     stage("concepts", lambda: {"topic": BERTopic(min_topic_size=4).fit_transform(documents, embeddings)[0]})

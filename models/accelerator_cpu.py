@@ -7,7 +7,8 @@ import shutil
 import sys
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -98,8 +99,7 @@ def convert(module: nn.Module, examples: Sequence[tuple[Tensor, ...]], dtype: to
     openvino = import_openvino()
     shapes = [openvino.PartialShape(_common_shape(alike)) for alike in zip(*examples, strict=True)]
     threads = torch.get_num_threads()
-    # The tracer warns of every branch, and reads every property of a module, some of which warn too.
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), errors_only("transformers"):
+    with torch.no_grad(), _quietly():
         expected = module(*examples[-1])
         try:
             model = openvino.convert_model(module, example_input=examples[0], input=shapes)
@@ -113,6 +113,18 @@ def convert(module: nn.Module, examples: Sequence[tuple[Tensor, ...]], dtype: to
         if ours.shape != theirs.shape or not (ours - theirs).float().norm() <= _LARGEST_ERROR * theirs.float().norm():
             raise ConversionError("its trace gives other results than the module")
     return np.frombuffer(compiled.export_model().getbuffer(), np.uint8)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The tracer warns of every branch, and reads every property of a module, some of which warn too."""
+    root = logging.getLogger()
+    handlers = list(root.handlers)
+    try:
+        with warnings.catch_warnings(action="ignore"), errors_only("transformers"), errors_only(root.name):
+            yield
+    finally:
+        root.handlers = handlers  # a conversion that fails leaves its own behind
 
 
 def _common_shape(tensors: Sequence[Tensor]) -> list[int]:

@@ -231,8 +231,8 @@ def _misfits(fits: Iterator[pa.Table], embedded: Table, settings: AuditSettings,
             found.append(Misfit(row["caption_id"], row["image_id"], row["split"], row["fit"], row["raw"]))
     if unjudged:
         notes.append(
-            f"{unjudged:,} captions are longer than the {clip.tokenizer.length} tokens that CLIP reads, "
-            "so their fit was not judged."
+            f"CLIP reads only the first {clip.tokenizer.length} tokens of a caption, which cuts {unjudged:,}. "
+            "Their fit was not judged."
         )
     return sorted(found, key=lambda misfit: (misfit.fit, misfit))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 
 from ...models.extractors.clip import catalogue
 from ...models.extractors.clip.catalogue import FOLDER, Preprocessing
@@ -146,6 +147,14 @@ class ClipCaptions(_ClipStep):
     def made_by(self) -> dict[str, Any]:
         settings = {"model": self.settings.model, "pretrained": self.settings.pretrained}
         return {"settings": settings, "revision": self.revision}
+
+    def notes(self, captions: pa.ChunkedArray) -> list[str]:
+        if not (cut := int(self.cuts(captions.to_pylist()).sum())):
+            return []
+        return [
+            f"CLIP reads only the first {self.tokenizer.length} tokens of a caption, which cuts {cut:,} of the "
+            f"{len(captions):,}. Their rows in {self.name} describe their beginnings."
+        ]
 
     def load(self, compute: ComputeSettings) -> Model:
         encode = self.text_encoder(compute)

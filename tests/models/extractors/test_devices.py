@@ -62,16 +62,15 @@ def test_the_fake_gpu_catches_a_mismatch(gpu):
 
 
 @pytest.mark.detectron2
-def test_faster_rcnn_keeps_to_its_gpu(tmp_path, gpu):
-    """But for choosing proposals and cropping them, whose shapes depend on the values."""
+def test_faster_rcnn_keeps_to_its_device(tmp_path):
+    """On `meta`, as detectron2's PyTorch cannot fake CUDA. Choosing and cropping proposals need values."""
     from capmill.models.extractors.faster_rcnn import FasterRcnn
 
     from .seeded_detector import write_narrow
 
     weights, config = write_narrow(tmp_path)
-    with gpu:
-        network = FasterRcnn(str(weights), None, GPU, config=str(config)).network
-        maps, hidden = network.maps(torch.rand(1, 3, 64, 96))
-        boxes, _ = network.candidates(hidden)
-        probabilities, _ = network.classify(*network.res5(torch.rand(3, 14, 14, 1024)))
-    assert maps.device == boxes.device == probabilities.device == DEVICE and not gpu.reads
+    network = FasterRcnn(str(weights), None, Hardware(torch.device("meta"), torch.float32), config=str(config)).network
+    maps, hidden = network.maps(torch.rand(1, 3, 64, 96))
+    boxes, _ = network.candidates(hidden)
+    probabilities, _ = network.classify(*network.res5(torch.rand(3, 14, 14, 1024)))
+    assert maps.is_meta and boxes.is_meta and probabilities.is_meta

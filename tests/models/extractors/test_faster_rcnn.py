@@ -141,13 +141,13 @@ def test_visual_genome_shrinks_pictures_without_antialiasing(visual_genome):
 
 
 @pytest.mark.detectron2
-def test_small_proposals_are_dropped_by_their_size_in_the_original(visual_genome):
+def test_small_proposals_are_dropped_by_their_size_in_the_original(narrow):
     def sides(image, min_size):
-        boxes = detector(visual_genome, size=96, proposals=40, min_size=min_size).propose(image).boxes
+        boxes = detector(*narrow, size=96, proposals=200, min_size=min_size).propose(image).boxes
         return (boxes[:, 2:] - boxes[:, :2]).amin(1)
 
     for image in (picture(64, 48), picture(160, 120)):  # one is enlarged, and one shrunk
-        assert sides(image, 0).min() < 16 <= sides(image, 16).min() + 1e-3 < 24
+        assert sides(image, 0).min() < 16 <= sides(image, 16).min() + 1e-3 < 22
     assert len(sides(picture(8, 8), 16))
 
 

@@ -90,7 +90,7 @@ def test_hub_weights_are_pinned_and_get_the_published_labels(tmp_path, publisher
         return tmp_path / "snapshots" / (revision or next(commits)) / file
 
     commits = iter(["first", "second", "third"])
-    monkeypatch.setattr(files, "hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     with pytest.raises(ModelError, match=f"{OBJECTS} could not be fetched.*put it in"):
         find_weights(files.VISUAL_GENOME)
     for name, text in [(OBJECTS, b"yolk\nstop sign,stopsign"), (ATTRIBUTES, b"gray,grey\n")]:
@@ -104,7 +104,7 @@ def test_hub_weights_are_pinned_and_get_the_published_labels(tmp_path, publisher
 @pytest.mark.detectron2
 @pytest.mark.parametrize("name", ["output/model.pth", "/no/such/file", "COCO-Detection/faster_rcnn_R_50_FPN_1x"])
 def test_a_mistyped_name_is_not_sent_to_the_hub(name, monkeypatch):
-    monkeypatch.delattr(files, "hf_hub_download")
+    monkeypatch.delattr(files, "hub_file")
     with pytest.raises(ModelError, match=f"no weights file {name}.*{ZOO_MODEL}"):
         find_weights(name)
 

@@ -73,10 +73,11 @@ def test_a_limit_keeps_the_closest_pairs_and_says_so(planted):
 def test_a_caption_that_clip_cuts_is_counted_and_not_judged(planted, tmp_path, build):
     dataset = shutil.copytree(planted.with_name("dataset"), tmp_path / "dataset")
     write_list(dataset, {"0.jpg": STRAY}, {"1.jpg": f"{STRAY}, " * 10 + "and two dogs on a road"})
-    build(dataset, tmp_path / "store", ["clean", "clip"])
+    summary = build(dataset, tmp_path / "store", ["clean", "clip"])
+    assert any("first 77 tokens of a caption, which cuts 1 of the 2." in note for note in summary.notes)
     found = open_store(tmp_path / "store").audit(min_fit=0.9)
     assert [misfit.caption for misfit in found.misfits] == [STRAY]
-    assert found.notes == ["1 captions are longer than the 77 tokens that CLIP reads, so their fit was not judged."]
+    assert found.notes == ["CLIP reads only the first 77 tokens of a caption, which cuts 1. Their fit was not judged."]
 
 
 def test_without_the_files_it_says_what_it_could_not_confirm(planted):
