@@ -31,6 +31,7 @@ from .harness import coco_photographs, data, table, timed
 
 COCO, HELD_OUT, CONCEPTS, RUNS = 123_287, 5000, 81, 3
 WITH_FILES = 600  # the first images, which are all that the page picks
+OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PEAK_MEMORY = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
@@ -135,7 +136,7 @@ def measure(*arguments: object) -> list[str]:
 def seconds_to_open(page: Path) -> float:
     """Until it has loaded and been painted, in a browser that is running already."""
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE).new_page()
         painted = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
         return timed(lambda: (tab.goto(page.as_uri()), tab.evaluate(painted)))[0]
 

@@ -61,7 +61,7 @@ TAGS = {
 }
 DUPLICATES = {
     "exact": "The same file",
-    "near": "A copy that was resized, cropped or saved again",
+    "near": "Looks like a resized, cropped or re-saved copy",
     "unconfirmed": "Very alike, but a file could not be read to make sure",
 }
 CURVES = {

@@ -145,6 +145,7 @@ function startMap(map) {
       setTabStop(disc);
       if (grabbed) return; // a click, under which the map must not move
       centreOn(circleOf(disc), zoom());
+      map.scrollIntoView({ block: "nearest" });
       describe(disc.getAttribute("aria-label"));
     });
     disc.addEventListener("blur", () => describe());

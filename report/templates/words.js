@@ -4,4 +4,8 @@ for (const figure of document.querySelectorAll(".explained")) {
     figure.querySelector(".heat")?.setAttribute("href", target.dataset.heat);
     figure.querySelector(".reading").textContent = target.dataset.reading;
   });
+  // The browser would scroll only to the word, and leave its picture out of sight.
+  figure.addEventListener("focusin", ({ target }) => {
+    if (target.matches(":focus-visible")) figure.scrollIntoView({ block: "nearest" });
+  });
 }

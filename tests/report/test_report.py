@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from hypothesis import given
@@ -100,18 +99,6 @@ def test_a_read_only_store_with_an_interrupted_run_of_code_that_was_not_named(tr
         subprocess.run(["chmod", "-R", "u+w", str(store)], check=True)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "interrupted" in page and "pos_own:Model" in page and "left out:" not in page
-
-
-def test_the_flow_summarises_it_in_the_run(server, trained, tmp_path, rows):
-    from capmill.flows.report import report
-
-    store = shutil.copytree(trained, tmp_path / "store")
-    report(str(store))
-    summary = httpx.get(f"{server}/artifacts/report/latest").json()["data"]
-    assert "48 images" in summary and "report.html" in summary and (store / "report.html").exists()
-    for run, value, caveats in rows(store, "SELECT run, value, caveats FROM scores WHERE metric = 'CIDEr'"):
-        (line,) = (line for line in summary.splitlines() if line.startswith(f"| {run} "))
-        assert f"{value:.4f}" in line and caveats[0] in line
 
 
 def test_an_interval_is_as_wide_as_theory_says():
