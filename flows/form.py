@@ -48,8 +48,12 @@ AllowShrink = Annotated[bool, _help("Publish even if the source has lost a split
 RefitConcepts = Annotated[bool, _help("Fit the concept model again. Models that read concepts are then retrained.")]
 Verify = Annotated[bool, _help("Hash every shard, and make damaged ones again.")]
 
-Model = Annotated[str | None, _one_of(MODELS), _help("Leave it empty for the dataset's first model in capmill.toml.")]
-Models = Annotated[list[str] | None, _any_of(MODELS), _help(f"The models to keep trained. {_USUAL}")]
+Model = Annotated[
+    str | None, _one_of(MODELS), _help("Empty: auto, or the first model in capmill.toml if it lacks that.")
+]
+Models = Annotated[
+    list[str] | None, _any_of(MODELS), _help("Left untouched, those of capmill.toml. An emptied list trains nothing.")
+]
 Preset = Annotated[str | None, _one_of(PRESETS), _help(f"The model's size and training schedule. {_USUAL}")]
 TrainSettings = Annotated[
     dict[str, Any] | None, _JSON, _help('Changes to the training settings, such as {"xe.epochs": 10}.')

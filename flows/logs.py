@@ -34,7 +34,11 @@ class _ToRun(APILogHandler):
 
 def _adds_something(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
-    return not isinstance(error, (*EXPLAINED, ParameterTypeError)) and not str(record.msg).startswith(_SHOWN_ELSEWHERE)
+    message = str(record.msg)
+    # To a task, cancelling looks like a crash. The run says which of the two it was.
+    is_task_ending = record.name == "prefect.task_runs" and message.startswith("Crash detected")
+    is_explained = isinstance(error, (*EXPLAINED, ParameterTypeError))
+    return not (is_explained or is_task_ending or message.startswith(_SHOWN_ELSEWHERE))
 
 
 def tidy_logs() -> None:

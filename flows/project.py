@@ -24,11 +24,11 @@ DEFAULT_MODEL = "auto"
 DEFAULT_PRESET = "small"
 NIGHTLY = "0 3 * * *"
 # The papers' two models read the tags, the regions and the concepts, so nothing is built in vain.
-_COMPARED = ["pos-dat", "cm-meta", DEFAULT_MODEL]
+_COMPARED = {"models": ["pos-dat", "cm-meta", DEFAULT_MODEL], "train_model": {"pos-dat": {"model.sees": "regions"}}}
 _BUILT_IN: dict[str, dict[str, Any]] = {
-    "coco": {"models": _COMPARED},
+    "coco": _COMPARED,
     "coco-paper": {"recipe": "paper", "models": ["pos-dat"], "preset": "paper", "schedule": "off"},
-    "flickr30k": {"models": _COMPARED},
+    "flickr30k": _COMPARED,
 }
 
 
@@ -47,6 +47,7 @@ class Dataset:
     retrain_share: float = 0.01  # of train, that must change before a scheduled build trains again
     settings: dict[str, Any] = field(default_factory=dict)  # of the build
     train: dict[str, Any] = field(default_factory=dict)  # of each run
+    train_model: dict[str, dict[str, Any]] = field(default_factory=dict)  # of one model's runs, on top of those
 
     def __post_init__(self) -> None:
         if not 0 <= self.retrain_share <= 1:
@@ -64,6 +65,10 @@ class Dataset:
             raise DataError(
                 f'the schedule {written!r} is not a cron line such as "{NIGHTLY}", a number of seconds, or "off"'
             ) from None
+
+    def training_changes(self, model: str, typed: dict[str, Any] | None) -> dict[str, Any]:
+        """`typed` are those of one run's form."""
+        return self.train | self.train_model.get(model, {}) | dict(flatten(typed or {}))
 
     def permit_code(self, folder: Path) -> None:
         permit_modules(self.code, folder)
@@ -108,6 +113,9 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
         raise DataError(f"{path} holds {next(iter(document), 'something else')}. It takes only [datasets.NAME] tables")
     entries = {name: _BUILT_IN.get(name, {}) | named.get(name, {}) for name in _BUILT_IN | named}
     for name, entry in entries.items():
+        own = named.get(name, {})
+        if "models" in own or "train.model.sees" in dict(flatten(own)):
+            entry["train_model"] = own.get("train_model", {})  # the built-in one is for the built-in comparison
         usual_source = entries["coco"]["source"] if name == "coco-paper" else f"data/{name}"
         entry["source"] = entry.get("source") or usual_source
         entry["store"] = entry.get("store") or f"stores/{name}"
@@ -117,8 +125,10 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
 def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
     if not re.fullmatch(r"[\w.-]+", name):
         raise DataError("a name may hold only letters, digits, dots, dashes and underscores")
-    build = _section(entry, "settings")
-    train = _section(entry, "train")
+    build = dict(flatten(_table("settings", entry.pop("settings", {}))))
+    train = dict(flatten(_table("train", entry.pop("train", {}))))
+    by_model = _table("train_model", entry.pop("train_model", {}))
+    by_model = {model: dict(flatten(_table(f"train_model.{model}", changes))) for model, changes in by_model.items()}
     if not isinstance(schedule := entry.get("schedule", ""), str):
         entry["schedule"] = NIGHTLY if schedule is True else str(schedule or "off")
     written = override(Dataset(), entry)
@@ -129,6 +139,7 @@ def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
         recipe=located_recipe(written.recipe, folder),
         settings=build,
         train=train,
+        train_model=by_model,
     )
     # Mistakes are found now, and paths made absolute: a worker runs in a folder of its own.
     dataset.permit_code(folder)
@@ -136,15 +147,16 @@ def _dataset(name: str, entry: dict[str, Any], folder: Path) -> Dataset:
         recipe = override(named_recipe(dataset.recipe, {}), build)
     stage_names(recipe, dataset.stages or (), asked=True)
     any_run = TrainSettings(xe=CrossEntropySettings(epochs=1), scst=SelfCriticalSettings(epochs=1))
-    override(any_run, split_compute(train)[0])
-    check_names(dataset.models, dataset.preset)
+    for changes in (train, *by_model.values()):
+        override(any_run, split_compute(changes)[0])
+    check_names([*dataset.models, *by_model], dataset.preset)
     if dataset.schedule:
         dataset.timetable()
     resolved = dict(flatten(to_dict(recipe)))
     return replace(dataset, settings={key: resolved.get(key, value) for key, value in build.items()})
 
 
-def _section(entry: dict[str, Any], name: str) -> dict[str, Any]:
-    if not isinstance(section := entry.pop(name, {}), dict):
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
         raise DataError(f"{name} must be a table, such as {name} = {{ KEY = VALUE }}")
-    return dict(flatten(section))
+    return value

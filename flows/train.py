@@ -41,12 +41,14 @@ def train(
     """Trains a captioner, or resumes its run. It first builds any table that the model reads and the store lacks."""
     usual = defaults()
     usual.permit(model=model or "", settings=settings or {})
+    kept = usual.dataset.models
+    model = model or (kept[0] if kept and DEFAULT_MODEL not in kept else DEFAULT_MODEL)
     request = TrainRequest(
-        model or next(iter(usual.dataset.models), DEFAULT_MODEL),
+        model,
         Store.at(usual.store(store)),
         name or None,
         preset or usual.dataset.preset,
-        usual.dataset.train | dict(flatten(settings or {})),
+        usual.dataset.training_changes(model, settings),
         parent or None,
         where or None,
     )

@@ -16,11 +16,10 @@ from ..tasks.runs.evaluations import stored_evaluation
 from ..tasks.runs.intent import TrainRequest, check_names, intend
 from ..tasks.runs.needs import missing_stages
 from ..tasks.runs.retraining import run_to_keep, stages_to_build
-from ..tasks.settings import flatten
 from . import form
 from .logs import EXPLAINED
 from .outcome import Outcome
-from .registry import Defaults, defaults, is_scheduled
+from .registry import Defaults, dataset_label, defaults, is_scheduled
 from .report import keep_reported
 from .train import build_missing, fit, has_split, score_own
 from .wrappers import Result, as_flow
@@ -46,9 +45,8 @@ def keep_trained(
 @dataclass(frozen=True)
 class Upkeep:
     store: Store
-    models: list[str]
-    preset: str
-    settings: dict[str, Any]
+    requests: list[TrainRequest]
+    fields: dict[str, Any]  # that would ask `keep-trained` for the same
     retrain_share: float
 
     @classmethod
@@ -69,17 +67,18 @@ class Upkeep:
         check_names(models, preset)
         if retrain_share is None:
             retrain_share = dataset.retrain_share if is_scheduled() else 0
-        return cls(store, models, preset, dataset.train | dict(flatten(settings or {})), retrain_share)
-
-    @property
-    def requests(self) -> list[TrainRequest]:
-        return [TrainRequest(model, self.store, None, self.preset, self.settings) for model in self.models]
+        requests = [
+            TrainRequest(each, store, None, preset, dataset.training_changes(each, settings)) for each in models
+        ]
+        return cls(store, requests, {"store": str(store), "preset": preset, "settings": settings}, retrain_share)
 
     def stages_for(self, dataset: Dataset) -> set[str]:
         return {stage for request in self.requests for stage in stages_to_build(request, dataset)}
 
     def run(self, outcome: Outcome, after: Sequence[Result]) -> None:
         """Adds what it does to the outcome. A model that cannot be trained does not hold up the others."""
+        if not self.requests:
+            outcome.headlines.append("No model is listed for training.")
         ends: list[Result] = []
         for request in self.requests:
             try:
@@ -95,8 +94,8 @@ class Upkeep:
         if not any(map(self._has_work, self.requests)):
             self.run(outcome, [published])
             return
-        parameters = {"store": str(self.store), "preset": self.preset, "settings": self.settings}
-        parameters |= {"models": _hand_over(published, self.models), "retrain_share": self.retrain_share}
+        models = _hand_over(published, [request.model for request in self.requests])
+        parameters = self.fields | {"models": models, "retrain_share": self.retrain_share}
         run_deployment(f"{keep_trained.name}/{deployment}", parameters=parameters, timeout=0)
         outcome.headlines.append("Training follows on its own pool, and adds its outcome to this run's artifacts.")
         outcome.idle = False
@@ -148,7 +147,12 @@ def _state(run: Run) -> str:
     return run.state() if run.exists() else "new"
 
 
-@task(name="hand over", task_run_name="hand over", cache_policy=NO_CACHE, persist_result=False)
+@task(
+    name="hand over",
+    task_run_name=lambda: f"hand over ({dataset_label()})",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
 def _hand_over(published: Result, models: list[str]) -> list[str]:
     """A deployment's run has an edge only from a task whose result is among its parameters."""
     return list(models)

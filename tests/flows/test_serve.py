@@ -1,10 +1,7 @@
 """One project, served for real. The tests follow one another, as a day with it would."""
 
-import json
-import os
 import signal
-import subprocess
-import sys
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import httpx
@@ -14,43 +11,64 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from capmill.flows.process import is_listening
-from capmill.flows.project import DEFAULT_MODEL
 from capmill.storage.store import Store
 from capmill.tasks.scenes import write_scenes
 from tests.small import VIEWS, Source, files
+from tests.test_wheel import EXAMPLES, site  # noqa: F401
 
 PROJECT = """
 [datasets.coco]
+models = ["cm-meta"]
+stages = ["tag", "regions", "blur:Blur"]
 settings = { regions.size = 64, source.val_share = 0.25, concepts.min_cluster_size = 100 }
 train = { model.width = 32, model.heads = 2, model.feed_forward = 32, model.layers = 1, xe.epochs = 1 }
 
 [datasets.notes]
 models = []
-settings = { stages = ["clean"] }
+stages = ["clean"]
 """
+# Each run imports the user's module, so that can tell what else the run imported.
+WITNESS = "\nimport atexit, sys\natexit.register(lambda: open({!r}, 'w').write(str('torch' in sys.modules)))\n"
+# Prefect's dialog saves a schedule's untouched fields as empty JSON editors, or as their defaults.
+NO_JSON = {"__prefect_kind": "json"}
+UNTOUCHED = {"store": "", "source": "", "recipe": None, "settings": NO_JSON, "stages": None, "allow_shrink": False}
+UNTOUCHED |= {"refit_concepts": False, "verify": False, "training": {"settings": NO_JSON}}
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, start, wait_for, free_port):
+def project(tmp_path_factory, start, wait_for, free_port, site):  # noqa: F811
     folder, port = tmp_path_factory.mktemp("project"), free_port()
     write_scenes(folder / "data" / "coco", 16)
     (folder / "capmill.toml").write_text(PROJECT)
+    (folder / "blur.py").write_text(EXAMPLES["blur.py"] + WITNESS.format(str(folder / "torch")))
     project = SimpleNamespace(folder=folder, port=port, url=f"http://127.0.0.1:{port}")
 
     def serve(*arguments):
-        project.serving = serving = start("capmill", "serve", *arguments, cwd=folder)
-        wait_for(lambda: "Serving" in serving.output() or serving.poll() is not None)
+        serving = start("capmill", "serve", *arguments, cwd=folder, PYTHONPATH=str(site), PYTHONSAFEPATH="1")
+        wait_for(lambda: "Serving." in serving.output() or serving.poll() is not None)
         assert serving.poll() is None, serving.output()
+        return serving
 
-    def listed(kind):
+    def api(method, path, body=None):
         with httpx.Client(base_url=f"{project.url}/api", trust_env=False, timeout=300) as client:
             token = client.get("/csrf-token", params={"client": "test"}).json()["token"]
-            return client.post(
-                f"/{kind}/filter", headers={"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
-            ).json()
+            headers = {"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
+            answer = client.request(method, path, json=body, headers=headers).raise_for_status()
+            return answer.json() if answer.content else None
 
-    project.serve, project.listed, project.notes = serve, listed, Source(folder / "data" / "notes", 5)
-    serve("--port", port)
+    def finished(run_id):
+        return wait_for(lambda: (run := api("GET", f"/flow_runs/{run_id}"))["end_time"] and run)
+
+    def run(name, **parameters):
+        path = f"/deployments/{project.build_of(name)['id']}/create_flow_run"
+        return finished(api("POST", path, {"parameters": parameters})["id"])
+
+    project.serve, project.api, project.run = serve, api, run
+    project.listed = lambda kind: api("POST", f"/{kind}/filter")
+    project.build_of = lambda name: api("GET", f"/deployments/name/build-features/{name}")
+    project.log_of = lambda run: [log["message"] for log in project.listed("logs") if log["flow_run_id"] == run["id"]]
+    project.notes = Source(folder / "data" / "notes", 5)
+    project.serving = serve("--port", port)
     return project
 
 
@@ -64,26 +82,89 @@ def test_the_owners_command_builds_trains_and_evaluates(project, start, rows):
     assert command.wait(900) == 0, project.serving.output()
     store = project.folder / "stores" / "coco"
     assert rows(store, "SELECT count(DISTINCT image_id), count(*), count(tags) FROM captions") == [(16, 80, 80)]
-    for view in {*VIEWS, "predictions", "scores"} - {"rejects"}:
+    for view in {*VIEWS, "blur", "predictions", "scores"} - {"rejects"}:
         assert rows(store, f"SELECT count(*) > 0 FROM {view}") == [(True,)], view
     assert rows(store, "SELECT model, state, split FROM runs JOIN evaluations USING (run)") == [
-        (DEFAULT_MODEL, "finished", "val")
+        ("cm-meta", "finished", "val")
     ]
+
+
+def test_the_run_shows_its_graph_its_progress_and_its_outcome(project, wait_for, rows):
+    (run,) = (run for run in project.listed("flow_runs") if run["start_time"])
+
+    def graph():
+        found = project.api("GET", f"/flow_runs/{run['id']}/graph-v2")
+        return any(node["label"] == "report (coco)" for _, node in found["nodes"]) and found
+
+    found = wait_for(graph)
+    stage = {key: node["label"].split()[0] for key, node in found["nodes"]}
+    parents = {stage[key]: {stage[edge["id"]] for edge in node["parents"]} for key, node in found["nodes"]}
+    assert [stage[key] for key in found["root_node_ids"]] == ["ingest"] and len(parents) == len(stage)
+    assert parents == {
+        "ingest": set(),
+        **{branch: {"ingest"} for branch in ("clean", "regions", "clip", "blur")},
+        "tag": {"clean"},
+        "vocabulary": {"clean"},
+        "concepts": {"clean", "clip"},
+        "publish": {"tag", "vocabulary", "regions", "concepts", "blur"},
+        "train": {"publish"},
+        "evaluate": {"train"},
+        "report": {"evaluate"},
+    }
+
     artifacts = project.listed("artifacts")
-    assert {artifact["key"] for artifact in artifacts} >= {"build", "train", "evaluate", "report"}
     assert {artifact["data"] for artifact in artifacts if artifact["type"] == "progress"} == {100}
+    texts = {artifact["key"]: artifact["data"] for artifact in artifacts if artifact["type"] == "markdown"}
+    ((name, cider),) = rows(project.folder / "stores" / "coco", "SELECT run, value FROM scores WHERE metric = 'CIDEr'")
+    assert f"{cider:.4f}" in texts["report-coco"] and run["name"] == "build (coco)"
+    log = wait_for(lambda: "report.html" in (text := "\n".join(project.log_of(run))) and text)
+    for shown in (run["state"]["message"], texts["build-coco"], log):
+        assert all(part in shown for part in ("16 added", "cm-meta: trained, as", name, f"{cider:.3f}", "report.html"))
+    assert "regions: 16 of 16" in log and "xe epoch 1" in log and "Finished in state" not in log
 
 
-def test_a_scheduled_build_with_nothing_new_imports_no_torch_and_writes_nothing(project):
-    store = project.folder / "stores" / "coco"
-    chosen = next(d for d in project.listed("deployments") if d["name"] == "coco" and d["schedules"])
-    parameters = chosen["parameters"] | chosen["schedules"][0]["parameters"]
-    assert parameters["scheduled"]
+def test_every_field_of_every_form_has_a_box_and_help(project):
+    for deployment in (each for each in project.listed("deployments") if each["name"] == "coco"):
+        schema = deployment["parameter_openapi_schema"]
+        groups = [schema, *schema.get("definitions", {}).values()]
+        fields = [field for group in groups for field in group["properties"].values()]
+        assert fields and all(field["description"] and ("type" in field or "$ref" in field) for field in fields)
+    assert project.build_of("coco")["parameter_openapi_schema"]["properties"].keys() == UNTOUCHED.keys()
+
+
+def test_a_schedule_saved_in_the_ui_finds_nothing_new_and_stays_light(project, wait_for, rows):
+    store, deployment = project.folder / "stores" / "coco", project.build_of("coco")["id"]
     before = {path: time for path, time in files(store).items() if not path.endswith(".lock")}
-    code = "from capmill.flows.build import *; import json, sys; build_features(**json.loads(sys.argv[1])); "
-    command = [sys.executable, "-c", code + "assert 'torch' not in sys.modules", json.dumps(parameters)]
-    subprocess.run(command, cwd=project.folder, check=True, env=os.environ | {"PREFECT_API_URL": f"{project.url}/api"})
+    (project.folder / "torch").unlink(missing_ok=True)
+    soon = {"interval": 86_400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=15)).isoformat()}
+    project.api("POST", f"/deployments/{deployment}/schedules", [{"schedule": soon, "parameters": UNTOUCHED}])
+    project.api("POST", f"/deployments/{deployment}/schedule", {"min_runs": 1, "min_time": 0})
+    (run,) = wait_for(lambda: [run for run in project.listed("flow_runs") if run["auto_scheduled"] and run["end_time"]])
+    assert run["state_name"] == "Up to date" and "cm-meta: not retrained" in run["state"]["message"]
+    assert not any(run["parent_task_run_id"] for run in project.listed("flow_runs"))
+    assert wait_for(lambda: (project.folder / "torch").exists() and (project.folder / "torch").read_text()) == "False"
     assert {path: time for path, time in files(store).items() if not path.endswith(".lock")} == before
+
+
+def test_a_mistake_is_one_line_and_an_edit_of_the_file_mends_it(project, wait_for):
+    nulls = dict.fromkeys(("source", "recipe", "settings"))
+    assert project.run("notes", **nulls, training={"preset": "small"})["state_name"] == "Completed"
+    project.notes.remove("0.jpg")
+    failed = project.run("notes")
+    (line,) = wait_for(lambda: project.log_of(failed))
+    assert line == failed["state"]["message"] and "allow_shrink = true in capmill.toml" in line and " --" not in line
+    (project.folder / "capmill.toml").write_text(PROJECT + "allow_shrink = true\n")
+    assert "1 removed" in project.run("notes")["state"]["message"]
+    assert "Traceback" not in project.serving.output()
+
+
+def test_a_second_serve_leaves_the_firsts_schedules_running(project):
+    before = project.build_of("coco")["schedules"]
+    second = project.serve()
+    second.terminate()
+    assert second.wait(600) == 0
+    after = project.build_of("coco")
+    assert not after["paused"] and after["schedules"] == before
 
 
 def test_the_server_answers_only_its_own_origin(project):
@@ -102,21 +183,32 @@ def test_the_server_answers_only_its_own_origin(project):
         pass
 
 
-def test_after_a_kill_the_schedule_fires_and_picks_up_a_new_file(project, start, wait_for, rows):
-    store = Store.at(project.folder / "stores" / "notes")
+def test_a_restart_keeps_the_operators_schedules_unless_the_file_has_a_new_one(project, start, wait_for, rows):
+    store, coco = Store.at(project.folder / "stores" / "notes"), project.build_of("coco")
+    nightly = next(each for each in coco["schedules"] if "cron" in each["schedule"])
+    edit = {"schedule": {"cron": "30 4 1 1 *"}, "active": False, "parameters": UNTOUCHED}
+    project.api("PATCH", f"/deployments/{coco['id']}/schedules/{nightly['id']}", edit)
     with store.build_lock():  # holds the run where it is
-        start("prefect", "deployment", "run", "build-features/notes", cwd=project.folder)
+        project.api("POST", f"/deployments/{project.build_of('notes')['id']}/create_flow_run", {})
         cut = wait_for(lambda: [run["id"] for run in project.listed("flow_runs") if run["state_type"] == "RUNNING"])
         for process in [psutil.Process(project.serving.pid), *project.serving.children()]:
             process.kill()
         wait_for(lambda: not is_listening(project.port))
     (project.folder / "capmill.toml").write_text(PROJECT + "schedule = 12\n")
-    project.serve()
-    assert [run["state_type"] for run in project.listed("flow_runs") if run["id"] in cut] == ["CRASHED"]
-    wait_for(store.numbers)
     project.notes.add(77)
-    wait_for(lambda: store.numbers() == [1, 2])
-    assert rows(store.root.url, "SELECT count(*) FROM images") == [(6,)]
+    project.serving = project.serve()
+    assert "30 4 1 1 * (paused); every 86,400 s" in project.serving.output()
+    assert "notes: its schedule in capmill.toml has changed" in project.serving.output()
+    assert [run["state_type"] for run in project.listed("flow_runs") if run["id"] in cut] == ["CRASHED"]
+    wait_for(lambda: store.numbers() == [1, 2, 3])
+    assert rows(store.root.url, "SELECT count(*) FROM images") == [(5,)]
+
+
+def test_an_edit_of_the_file_changes_a_schedule_and_adds_a_dataset_while_serving(project, wait_for):
+    (project.folder / "capmill.toml").write_text(PROJECT + "schedule = 'off'\n[datasets.More]\nschedule = '0 5 1 1 *'")
+    wait_for(lambda: "edited dataset More" in project.serving.output())
+    assert not project.build_of("notes")["schedules"] and len(project.build_of("More")["schedules"]) == 1
+    assert len(project.build_of("coco")["schedules"]) == 2
 
 
 def test_serving_ends_when_its_server_is_killed(project):
