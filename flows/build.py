@@ -1,5 +1,6 @@
 """The `build-features` flow."""
 
+from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from ..tasks.build.summary import Summary
 from ..tasks.settings import flatten
 from . import form
 from .outcome import Outcome
-from .project import located_recipe
+from .project import Dataset, located_recipe
 from .recipes import make_request
 from .registry import defaults
 from .stages import run_stages
@@ -29,7 +30,8 @@ def build_features(
 ) -> Outcome[Summary]:
     """Brings a store up to date with its source. A deployment then trains the models that need it, and reports."""
     usual = defaults()
-    dataset, deployed = usual.dataset, usual.name is not None
+    dataset = usual.dataset
+    deployed = usual.name is not None
     folder = usual.folder if usual.folder and usual.folder.is_dir() else Path.cwd()
     with chdir(folder):
         request = make_request(
@@ -37,7 +39,7 @@ def build_features(
             usual.store(store),
             located_recipe(recipe, folder) if recipe else dataset.recipe,
             dataset.settings | dict(flatten(settings or {})),
-            (stages or dataset.stages) if deployed else stages,
+            _stages(stages, dataset) if deployed else stages,
             remember=not deployed,
             allow_shrink=allow_shrink or dataset.allow_shrink,
             refit_concepts=refit_concepts,
@@ -49,7 +51,13 @@ def build_features(
     outcome = Outcome(summary, [summary.headline(), summary.news()], [*summary.notes], summary.table())
     outcome.idle = not summary.published and not any(work.computed for work in summary.work)
     if upkeep and usual.trains_elsewhere:
-        upkeep.hand_over(outcome, published, f"{usual.name}")
+        upkeep.hand_over(outcome, published, str(usual.name))
     elif upkeep:
         upkeep.run(outcome, [published])
     return outcome
+
+
+def _stages(typed: list[str] | None, dataset: Dataset) -> Sequence[str] | None:
+    """The form cannot offer the user's own stages, so choosing stages there must not drop their tables."""
+    own = [stage for stage in dataset.stages or () if ":" in stage]
+    return [*typed, *own] if typed else dataset.stages

@@ -188,6 +188,7 @@ def test_a_restart_keeps_the_operators_schedules_unless_the_file_has_a_new_one(p
     nightly = next(each for each in coco["schedules"] if "cron" in each["schedule"])
     edit = {"schedule": {"cron": "30 4 1 1 *"}, "active": False, "parameters": UNTOUCHED}
     project.api("PATCH", f"/deployments/{coco['id']}/schedules/{nightly['id']}", edit)
+    assert "__prefect_kind" not in str(project.build_of("coco")["schedules"])
     with store.build_lock():  # holds the run where it is
         project.api("POST", f"/deployments/{project.build_of('notes')['id']}/create_flow_run", {})
         cut = wait_for(lambda: [run["id"] for run in project.listed("flow_runs") if run["state_type"] == "RUNNING"])
