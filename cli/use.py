@@ -22,7 +22,7 @@ def caption(
     code: CodeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Caption pictures with a run."""
+    """Caption pictures with a run. With vlm as the RUN, the pretrained model needs no store and no training."""
     from ..tasks.runs.caption import Captioner, picture_files
 
     files = picture_files(images)

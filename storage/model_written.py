@@ -28,7 +28,7 @@ def unedited(folder: Folder, names: Iterable[str]) -> set[str]:
     """Those files of this very folder that its marker lists, and that are still as the model wrote them."""
     listed, found = _listed(folder), set()
     for name in listed.keys() & set(names):
-        with suppress(OSError):
+        with suppress(FileNotFoundError):
             found |= {name} if key_of(folder.read(name)) == listed[name]["hash"] else set()
     return found
 

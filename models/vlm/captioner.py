@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,18 +23,23 @@ _LAYERS_AT = {"attention": "q_proj|k_proj|v_proj|o_proj", "feed-forward": "gate_
 class VlmCaptioner(nn.Module):
     """Only the adapter's weights train. The image tower is not kept, since the tokens come from a store."""
 
-    def __init__(self, name: str, revision: str, hardware: Hardware, adapter: AdapterSettings | None = None) -> None:
+    def __init__(self, network: Any, processor: Any, end: int, adapter: AdapterSettings | None = None) -> None:
+        """`network` is a frozen model of transformers, and `end` is the token that ends an answer."""
         super().__init__()
-        folder = find_model(name, revision).path
-        self.processor = load_processor(folder)
-        # On a CPU and at these lengths, plain matrix products beat the fused kernel, above all in the backward pass.
-        network = load_network(folder, hardware.dtype, "eager" if hardware.device.type == "cpu" else "sdpa")
         network.model.vision_model = network.model.connector = None
         self.network = _with_adapter(network, adapter) if adapter else network
         self.has_adapter = adapter is not None
+        self.processor = processor
         self.image_token: int = network.config.image_token_id
-        self.end: int = self.processor.tokenizer.convert_tokens_to_ids(self.processor.end_of_utterance_token)
-        self.to(hardware.device)
+        self.end = end
+
+    @classmethod
+    def load(cls, name: str, revision: str, hardware: Hardware, adapter: AdapterSettings | None = None) -> Self:
+        folder = find_model(name, revision).path
+        processor = load_processor(folder)
+        network = load_network(folder, hardware.dtype, attention_for(hardware))
+        end = processor.tokenizer.convert_tokens_to_ids(processor.end_of_utterance_token)
+        return cls(network, processor, end, adapter).to(hardware.device)
 
     @property
     def device(self) -> torch.device:
@@ -101,6 +106,11 @@ class VlmCaptioner(nn.Module):
     def untrained(self) -> Iterator[None]:
         with self.network.disable_adapter() if self.has_adapter else nullcontext():
             yield
+
+
+def attention_for(hardware: Hardware) -> str:
+    """On a CPU and at these lengths, plain matrix products beat the fused kernel, above all in the backward pass."""
+    return "eager" if hardware.device.type == "cpu" else "sdpa"
 
 
 def _with_adapter(network: Any, settings: AdapterSettings) -> Any:

@@ -7,38 +7,40 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
-from ..weights import Weights, hub_weights, local_weights
+from ..weights import Weights, cause_of, hub_file, hub_weights, local_weights
 
 if TYPE_CHECKING:
     import torch
 
 # These see a picture as a fixed number of tokens at plain positions, which is what lets a store keep the tokens.
 _ARCHITECTURES = ("idefics3", "smolvlm")
-_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.safetensors")
+_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 
 
 def find_model(name: str, revision: str | None = None) -> Weights:
     """The model's folder. `name` is a repository of the Hugging Face hub, or the absolute path of a folder."""
     if Path(name).is_absolute():
         return _local_model(Path(name), revision)
-    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub import snapshot_download
 
-    if revision:
-        with suppress(OSError):  # it is not in the cache
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=[*_FILES], local_files_only=True))
-            if _is_whole(folder):
-                return Weights(folder, revision)
+    if revision and (cached := _cached_model(name, revision)):
+        return cached
     # The configuration comes first, so that gigabytes are not fetched for a model that cannot be used.
-    config = hub_weights(name, lambda: str(hf_hub_download(name, "config.json", revision=revision)))
+    config = hub_file(name, "config.json", revision=revision)
     _check_architecture(name, config.path)
-    return hub_weights(name, lambda: str(snapshot_download(name, revision=config.revision, allow_patterns=[*_FILES])))
+    if cached := _cached_model(name, config.revision):
+        return cached
+    return hub_weights(name, lambda: str(snapshot_download(name, revision=config.revision, allow_patterns=_FILES)))
 
 
 def load_processor(folder: Path) -> Any:
     """The model's own processor, set to make one tile of each picture."""
     from transformers import AutoProcessor
 
-    processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
+    try:
+        processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
+    except (OSError, ValueError, ImportError) as error:
+        raise ModelError(f"The processor in {folder} cannot be loaded: {cause_of(error)}") from None
     tile = processor.image_processor.max_image_size["longest_edge"]
     # It resizes twice, first to this size. Its own value is meant for sixteen tiles, and only wastes time on one.
     processor.image_processor.size.longest_edge = 2 * tile
@@ -62,10 +64,20 @@ def load_network(folder: Path, dtype: "torch.dtype", attention: str = "sdpa") ->
     return network.eval().requires_grad_(False)
 
 
+def _cached_model(name: str, revision: str) -> Weights | None:
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError):  # it is not in the cache
+        folder = Path(str(snapshot_download(name, revision=revision, allow_patterns=_FILES, local_files_only=True)))
+        if _is_whole(folder):
+            return Weights(folder, revision)
+    return None
+
+
 def _local_model(folder: Path, revision: str | None) -> Weights:
     if not (folder / "config.json").is_file() or not _is_whole(folder):
         raise ModelError(
-            f"{folder} holds no whole model. It needs config.json, tokenizer.json and weights as safetensors, "
+            f"{folder} holds no whole model. It needs the model, as safetensors, and its processor, "
             "as save_pretrained writes them"
         )
     _check_architecture(str(folder), folder / "config.json")
@@ -79,7 +91,8 @@ def _local_model(folder: Path, revision: str | None) -> Weights:
 def _is_whole(folder: Path) -> bool:
     index = folder / "model.safetensors.index.json"
     weights = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else ["model.safetensors"]
-    return all((folder / name).is_file() for name in {"config.json", "tokenizer.json", *weights})
+    needed = {"config.json", "tokenizer.json", "tokenizer_config.json", *weights}
+    return all((folder / name).is_file() for name in needed)
 
 
 def _check_architecture(name: str, config: Path) -> None:

@@ -14,15 +14,18 @@ class Tower(nn.Module):
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        self.vision = network.model.vision_model
+        vision = network.model.vision_model
+        self.embeddings = vision.embeddings
+        self.encoder = vision.encoder
+        self.norm = vision.post_layernorm
         self.connector = network.model.connector
         self.side = network.config.vision_config.image_size // network.config.vision_config.patch_size
 
     def forward(self, pixels: Tensor) -> Tensor:
         """From (pictures, 3, tile, tile) to (pictures, tokens, width)."""
         present = torch.ones(pixels.shape[0], self.side, self.side, dtype=torch.bool, device=pixels.device)
-        states = self.vision.encoder(self.vision.embeddings(pixels, present)).last_hidden_state
-        return self.connector(self.vision.post_layernorm(states))
+        states = self.encoder(self.embeddings(pixels, present)).last_hidden_state
+        return self.connector(self.norm(states))
 
 
 def vlm_tower(name: str, revision: str) -> Frozen:

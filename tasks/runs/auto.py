@@ -1,10 +1,15 @@
-"""`auto`: the model that suits a store's data."""
+"""`auto`: the model that suits a store's data. docs/vlm.md has the curve that it follows."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from ..build.step import ComputeSettings
+from ..settings import flatten
+from .family import VLM, WORD_MODEL_SETTINGS
 
 AUTO = "auto"
+_FUSION = "fusion"
+# The curve stops at 1,500 pictures, where vlm still leads. By Flickr8k's 6,000, fusion has drawn level.
+_MOST_IMAGES_FOR_VLM = 5000
 
 
 class Choice(NamedTuple):
@@ -12,6 +17,18 @@ class Choice(NamedTuple):
     reason: str  # one sentence
 
 
-def choose(images: int, captions: int, compute: ComputeSettings) -> Choice:
-    """From the size of train alone, so that it can be asked before any features are built."""
-    return Choice("fusion", "It scored best of the models that were measured on Flickr8k.")
+def choose(images: int, captions: int, preset: str, changes: Mapping[str, Any]) -> Choice:
+    """From the size of train and the request alone, so that it can be asked before any features are built."""
+    sections = {key.partition(".")[0] for key, _ in flatten(changes)}
+    if "adapter" in sections:
+        return Choice(VLM, "You have set adapter settings, which only it has.")
+    if theirs := sorted(sections.intersection(WORD_MODEL_SETTINGS)):
+        return Choice(_FUSION, f"You have set {theirs[0]} settings, which vlm does not have.")
+    if preset != "small":
+        return Choice(_FUSION, f"vlm has no preset {preset}.")
+    size = f"Train has {images:,} pictures and {captions:,} captions"
+    if images <= _MOST_IMAGES_FOR_VLM:
+        return Choice(
+            VLM, f"{size}, and with so few a pretrained model scores far better than one that starts from nothing."
+        )
+    return Choice(_FUSION, f"{size}, which is enough to learn from nothing, at a fraction of what vlm costs.")

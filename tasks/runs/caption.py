@@ -27,6 +27,7 @@ from ..stages.vlm import VlmTokens
 from ..transfer.imports import IMPORTED
 from .family import Written, family_of
 from .stored import StoredRun, decoding_settings, ensemble, home_of
+from .untrained import means_untrained, untrained_settings
 
 Location = str | os.PathLike[str]
 _STEPS = {step.kind: step for step in (ClipImages, Regions, Patches, VlmTokens)}
@@ -62,18 +63,34 @@ class Captioner:
         recompute: bool = False,
         code: str | Iterable[str] = (),
     ) -> None:
-        """`run` is a name in `store` or a run's folder. With `recompute`, stored features are not looked up.
+        """`run` is a name in `store`, a run's folder, or `vlm` for the pretrained model as it comes.
 
+        With `recompute`, stored features are not looked up.
         `code` names the modules of one's own that the run needs. No other is ever imported.
         """
         user_code.permit([code] if isinstance(code, str) else code)
-        self.members = ensemble(os.fspath(run), None if store is None else Store.at(store))
+        opened = None if store is None else Store.at(store)
+        self.recompute = recompute
+        self.extractors: dict[Step, Any] = {}
+        if means_untrained(os.fspath(run), opened):
+            self._load_untrained(opened, settings or {})
+            return
+        self.members = ensemble(os.fspath(run), opened)
         self.decode, self.compute = decoding_settings(self.members[0], settings or {})
         family = family_of(self.members[0].record.model)
         self.writer = family.writer(self.members, checkpoint, self.decode, self.compute)
         self.made_by = [member.record.features for member in self.members]
-        self.recompute = recompute
-        self.extractors: dict[Step, Any] = {}
+
+    def _load_untrained(self, store: Store | None, changes: Mapping[str, Any]) -> None:
+        from .vlm_writer import untrained_writer
+
+        use = untrained_settings(store, changes)
+        step = VlmTokens(use.vlm).resolved()
+        self.members = []
+        self.decode = use.decode
+        self.compute = use.compute
+        self.writer = untrained_writer(use.vlm.model, step.made_by["revision"], use.compute, use.decode)
+        self.made_by = [{step.kind: step.made_by}]
 
     def __call__(self, images: Location | Iterable[Location]) -> list[Caption]:
         """Takes files, or folders of them."""

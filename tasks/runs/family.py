@@ -17,9 +17,14 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
     from ...models.captioners.retrieval import CaptionIndex
+    from ...models.device import Hardware
     from ...training.inputs import InputLoader
     from ...training.loop import TrainingData
     from .intent import Intent
+
+VLM = "vlm"
+# The settings that mean nothing to `vlm`.
+WORD_MODEL_SETTINGS = ("model", "vocabulary", "scst", "shuffled")
 
 Advance = Callable[[int], None]  # is told of each batch's number of pictures
 
@@ -74,7 +79,9 @@ class Family(ABC):
         """Writes what a new run keeps besides its weights, and returns the width of each input."""
 
     @abstractmethod
-    def training(self, stored: StoredRun, train: Split, validation: Split) -> "tuple[Module, TrainingData]":
+    def training(
+        self, stored: StoredRun, train: Split, validation: Split, hardware: "Hardware"
+    ) -> "tuple[Module, TrainingData]":
         """A new model and its data. The caller has seeded torch, and loads a parent's weights afterwards."""
 
     @abstractmethod
@@ -84,9 +91,10 @@ class Family(ABC):
 
 
 def family_of(model: str) -> Family:
+    from .vlm import PretrainedModels
     from .word_models import WordModels
 
-    return WordModels(model)
+    return PretrainedModels(model) if model == VLM else WordModels(model)
 
 
 def input_loader(

@@ -24,7 +24,8 @@ from .stored import LATEST, Split, StoredRun, coco_caveat, find_run, split_compu
 
 __all__ = ["Intent", "TrainRequest", "check_names", "identity", "intend", "is_asked_for", "plan", "resolved"]
 
-_FREE_OF_PARENT = ("dropout", "patch_dropout")
+_SHAPE = ("model.", "adapter.")
+_FREE_OF_PARENT = ("model.dropout", "model.patch_dropout")
 _IDENTITY = ("model", "features", "concepts", "data", "parent", "condition", "cleaning", "tagging", "code")
 
 
@@ -146,15 +147,20 @@ class _Planner:
         on_gpu = compute.hardware().device.type == "cuda"
         train = self._data(TrainSettings.validation_images)[0]
         settings = family_of(request.model).preset(request.preset, len(train.examples), train, on_gpu)
+        if settings.adapter is None and any(key.startswith("adapter.") for key in changes):
+            raise DataError(f"Only vlm has adapter settings, and this is {request.model}")
         if parent is None:
             return override(settings, changes)
         if parent.record.model != request.model:
             raise DataError(f"{parent.run.name} is a {parent.record.model} run, so only that model can start from it")
         gentler = replace(settings.xe, rate=settings.xe.rate / 4)
-        settings = override(replace(settings, model=parent.settings.model, xe=gentler), changes)
-        changed = differences(to_dict(parent.settings.model), to_dict(settings.model))
-        if fixed := [change for change in changed if not change.startswith(_FREE_OF_PARENT)]:
-            raise DataError(f"A run that starts from another keeps its shape, so this cannot change: model.{fixed[0]}")
+        inherited = replace(settings, model=parent.settings.model, adapter=parent.settings.adapter, xe=gentler)
+        if "vlm" in parent.record.features and "clip" not in parent.record.features:
+            inherited = replace(inherited, decode=replace(inherited.decode, rerank=0))  # it reads its parent's features
+        settings = override(inherited, changes)
+        changed = differences(to_dict(inherited), to_dict(settings))
+        if fixed := [each for each in changed if each.startswith(_SHAPE) and not each.startswith(_FREE_OF_PARENT)]:
+            raise DataError(f"A run that starts from another keeps its shape, so this cannot change: {fixed[0]}")
         return settings
 
     def _selection(self, named: RunRecord | None) -> Selection | None:

@@ -23,9 +23,9 @@ def stages_for(
     model: str, preset: str, changes: Mapping[str, Any], train_images: int, train_captions: int | None = None
 ) -> set[str]:
     """Every stage whose tables a new run would read. It needs no snapshot, and for a built-in model no torch."""
-    changes, compute = split_compute(changes)
+    changes, _ = split_compute(changes)
     if model == AUTO:
-        model = choose(train_images, train_captions or train_images, compute).model
+        model = choose(train_images, train_captions or train_images, preset, changes).model
     family = family_of(model)
     settings = override(family.preset(preset, train_images), changes)
     return {_STAGE_OF.get(table, table) for table in (*family.feature_kinds(settings), *family.training_tables())}

@@ -15,10 +15,11 @@ from ...training.presets import PRESETS
 from ...training.settings import TrainSettings
 from ..settings import from_dict, override
 from .auto import AUTO, Choice, choose
+from .family import VLM
 from .selection import select
 from .stored import StoredRun, find_run, split_compute
 
-MODELS = (*CAPTIONERS, AUTO)
+MODELS = (*CAPTIONERS, VLM, AUTO)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def auto_choice(request: TrainRequest) -> Choice:
     if request.condition:
         chosen = among("caption_id", select(store, snapshot, request.condition))
         train = Examples.of(train.images, train.captions.filter(chosen))
-    return choose(len(train), len(train.captions), split_compute(request.changes)[1])
+    return choose(len(train), len(train.captions), request.preset, request.changes)
 
 
 def resolved(request: TrainRequest) -> TrainRequest:

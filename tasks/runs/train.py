@@ -16,6 +16,7 @@ from .family import family_of
 from .intent import Intent, intend
 from .needs import check_concepts
 from .new_run import PARENT_WEIGHTS, create_run
+from .pace import Pace
 from .request import TrainRequest, auto_choice
 from .stored import Split, StoredRun, split_compute
 
@@ -49,7 +50,7 @@ def train(request: TrainRequest, report: Report = no_report) -> RunRecord:
             create_run(run, intent)
         try:
             _set_state(store, run, state="running", error=None)
-            fit(store, run, compute, report)
+            fit(store, run, compute, Pace(report))
         except Exception as error:
             _set_state(store, run, state="failed", error=str(error))
             raise
@@ -99,16 +100,17 @@ def fit(store: Store, run: Run, compute: ComputeSettings, report: Report = no_re
         processes.gather((store, run, compute))
     snapshot = store.snapshot(stored.record.snapshot)
     train, validation = (Split(store, snapshot, examples) for examples in stored.examples_in(store, snapshot))
+    hardware = compute.hardware()
     torch.manual_seed(stored.settings.seed)
-    model, data = family_of(stored.record.model).training(stored, train, validation)
+    model, data = family_of(stored.record.model).training(stored, train, validation, hardware)
     if stored.record.parent:
-        load_weights(model, load_checkpoint(run, PARENT_WEIGHTS)[0])
+        load_weights(model, load_checkpoint(run, PARENT_WEIGHTS)[0], data.pretrained)
 
     def on_epoch(progress: "Progress") -> None:
         _write_tensorboard(run, progress)
         store.refresh_views()
 
-    Trainer(run, model, data, stored.settings, compute.hardware(), processes, report, on_epoch).fit()
+    Trainer(run, model, data, stored.settings, hardware, processes, report, on_epoch).fit()
 
 
 def _set_state(store: Store, run: Run, **changes: Any) -> None:

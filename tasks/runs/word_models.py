@@ -23,6 +23,7 @@ from .stored import Split, StoredRun, tables_made_by
 
 if TYPE_CHECKING:
     from ...models.captioners.base import Captioner
+    from ...models.device import Hardware
     from ...training.loop import TrainingData
     from .intent import Intent
 
@@ -84,7 +85,9 @@ class WordModels(Family):
         sample = loader.sample(1, torch.device("cpu"))
         return {name: sample[name].states.shape[1] for name in reads}
 
-    def training(self, stored: StoredRun, train: Split, validation: Split) -> "tuple[Captioner, TrainingData]":
+    def training(
+        self, stored: StoredRun, train: Split, validation: Split, hardware: "Hardware"
+    ) -> "tuple[Captioner, TrainingData]":
         import torch
 
         from ...training.captioner_data import CaptionerData
