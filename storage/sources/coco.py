@@ -9,7 +9,7 @@ from .columns import SAMPLE_ROWS, Columns
 from .files import QUERY_REMEDY, Files, coco_id, folder_of, last_part, normal_name, without_suffix
 from .listing import Item, Listing
 from .settings import SourceSettings
-from .split_names import mark_of_file, stated_mark
+from .split_names import mark_of_file, split_of_folder, stated_mark
 
 # COCO's other annotations, which are large and hold no captions.
 NOT_CAPTIONS = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_.*\.json")
@@ -74,9 +74,10 @@ def _add_images(listing: Listing, images: list[Any], path: str, settings: Source
     file_mark = mark_of_file(path)
     items: dict[str, Item] = {}
     for image in images:
-        own_id, file_name = _id(image[id_key]), str(image[name_key]).strip()
+        own_id = _id(image[id_key])
+        file_name = str(image[name_key]).strip()
         item = Item(file_name, folder=folder)
-        if file_name.startswith("..") or (folder_of(path) and last_part(path).startswith("_")):
+        if file_name.startswith("..") or split_of_folder(path):
             item.folder = folder_of(path)
         if columns.split is not None:
             item.mark = stated_mark(str(image.get(keys[columns.split]) or ""), path, listing)

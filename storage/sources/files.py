@@ -84,6 +84,7 @@ class Files:
         # What was learnt by reading whole archives, by archive and stamp: in earlier builds, and in this one.
         self.remembered: dict[str, Any] = {}
         self.learnt: dict[str, Any] = {}
+        self.opened: set[str] = set()
         self._last_parsed: dict[str, list[tuple[int, Any]]] = {}
 
     def matching(self, pattern: str) -> list[str]:
@@ -117,6 +118,7 @@ class Files:
                 f"{where} is reached by a link that leads out of the dataset. Copy it in, "
                 "or if the link is your own, set source.follow_links=true"
             )
+        self.opened.add(path)
         try:
             yield where
         except (PermissionError, FileNotFoundError) as error:

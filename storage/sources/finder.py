@@ -128,11 +128,11 @@ class Finder:
         if depth not in self._by_ending:
             index = self._by_ending[depth] = defaultdict(list)
             for path in self.files.stats if depth <= self._deepest else ():
-                ending = "/".join(normal_name(path).lower().rsplit("/", depth)[-depth:])
+                ending = "/".join(_loosely(normal_name(path)).rsplit("/", depth)[-depth:])
                 index[_alias(ending)].append(path)
                 if is_picture(ending):
                     index[without_suffix(ending)].append(path)
-        return self._by_ending[depth].get(_alias(name.lower()), [])
+        return self._by_ending[depth].get(_alias(_loosely(name)), [])
 
     def _with_lost_zeros(self, name: str) -> list[str]:
         """A spreadsheet turns the id 000123 into 123, and COCO's own ids lack the padding of its file names."""
@@ -152,6 +152,11 @@ class Finder:
         for path in self.files.pictures:
             index[coco_id(path) or without_suffix(last_part(path)).lstrip("0") or "0"].append(path)
         return index
+
+
+def _loosely(name: str) -> str:
+    """Word processors, and macOS in the names of screenshots, put in spaces that do not break."""
+    return name.lower().replace("\xa0", " ").replace("\u202f", " ")
 
 
 def _alias(name: str) -> str:

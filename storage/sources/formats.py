@@ -38,7 +38,7 @@ def read_listing(files: Files, caption_file: str | None, settings: SourceSetting
     else:
         name, paths = _recognise(files, settings.format)
     listing = FORMATS[name].read(files, paths, settings)
-    listing.caption_files = [path for path in files.others if path in settings.query] if settings.query else paths
+    listing.caption_files = sorted(files.opened) if settings.query else paths
     files.forget_json()
     if settings.group_column and not any(item.group for item in listing.items.values()):
         raise DataError(f"source.group_column is {settings.group_column}, but no picture in {files.root} has one")

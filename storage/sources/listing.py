@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ..errors import DataError
 from ..images import Examined
 from .files import coco_id, normal_name
-from .settings import SourceSettings as SourceSettings
 
 Split = str  # train, val, test or unassigned
 _COCO_PATH = re.compile(r"(.*201[47]/)?(coco_[a-z]+\d{4}_)?000000\d{6}\.jpg", re.IGNORECASE)

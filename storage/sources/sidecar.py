@@ -48,7 +48,7 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
         item = Item(normal_name(picture), path=picture)
         own = [contents[path].strip() for path in texts.get(picture, ())]
         for path in records.get(picture, ())[:1]:
-            record = parse_json(contents[path], files.root.path(path))
+            record = parse_json(contents[path].strip() or "{}", files.root.path(path))
             item.sample = isinstance(record, dict) and "key" in record  # img2dataset wrote it
             describe(item, "\n".join(own), record, path, listing, settings)
         if item.sample:

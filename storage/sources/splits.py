@@ -75,8 +75,8 @@ def _apply_lists(listing: Listing, lists: list[SplitList]) -> None:
         rest = Mark("train", names)
     else:
         rest = Mark("unassigned", names) if "train" in kinds else None
-    for image_id, item in listing.items.items():
-        if item.mark is None or (rest and item.mark.gives_way and image_id not in listed and not item.mark.stated):
+    for item in listing.items.values():
+        if item.mark is None or (rest and item.split == "train" and not item.mark.stated):
             item.mark = rest
     listing.notes.append(f"Splits are from {names}{f'; pictures not listed there are {rest.split}' if rest else ''}.")
 
@@ -88,12 +88,13 @@ def _apply_folders(listing: Listing, has_lists: bool) -> None:
     # One folder for everything says nothing of pictures that are divided in another way.
     if len(set(splits)) == 1 and any(item.mark for item in items):
         return
-    has_train = "train" in splits and not has_lists
+    # Beside `train/` and `test/`, another folder is a split that we do not know. A lone `train/` may hold trains.
+    is_divided = "train" in splits and len(set(splits) - {None}) > 1 and not has_lists
     for item, place, split in zip(items, places, splits, strict=True):
         # COCO's folders are where a picture was published, and datasets made from it divide them anew.
         if split and not (item.mark and (listing.coco or re.search(r"[a-z]201[47]/", place))):
             item.declare(Mark(split, f"the folder {folder_of(place)}"))
-        elif not item.mark and has_train and "/" in place:
+        elif not item.mark and is_divided and "/" in place:
             item.mark = unknown_mark(f"{folder_of(place)}/", listing)
 
 

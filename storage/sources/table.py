@@ -29,6 +29,7 @@ READERS = {
 _UNREAD = ("xls", "xlsb", "ods", "numbers", "zip", "gz", "tgz", "arrow")
 # A `.txt` or a `.json` may be anything, so its name must speak for it. `~$` marks Excel's lock files.
 _TABLE_FILE = rf"(?!~\$)(.*\.(?!json$)({'|'.join(READERS)})|(captions?|results|metadata)([ _-].*)?\.(txt|json))"
+_NAMED = 5  # files that a summary names as not read
 _NAMED_AS_CAPTIONS = re.compile("caption|metadata", re.IGNORECASE)
 
 
@@ -64,9 +65,11 @@ def is_structured(path: str) -> bool:
 def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     if paths != [QUERY]:
         paths = _without_copies(files, paths)
-        if joined := _in_cocos_shape(files, paths, settings):
+        joined = _in_cocos_shape(files, paths, settings)
+        paths = [path for path in paths if path not in joined]
+        if joined and not _are_for_scoring(joined, paths, files):
             listing = coco.read(files, joined, settings)
-            listing.notes += [f"{path} was not read." for path in paths if path not in joined]
+            listing.notes += [f"{path} was not read." for path in paths]
             return listing
     listing = Listing(lists_every_picture=True)
     tables = _add_files(listing, files, paths, settings)
@@ -83,17 +86,24 @@ def _suffix(path: str) -> str:
 
 
 def _in_cocos_shape(files: Files, paths: list[str], settings: SourceSettings) -> list[str]:
-    """Unless other files cover the same splits: some datasets add COCO-shaped copies for scoring."""
-    joined = []
+    joined, faults = [], []
     for path in paths:
         try:
             joined += [path] if coco.fits(files, path, settings) else []
-        except DataError:
-            if _must_be_read(path):
-                raise
-    splits = {path: (mark := mark_of_file(path)) and mark.split for path in paths}
-    covered = {splits[path] for path in paths if path not in joined} - {None}
-    return [] if {splits[path] for path in joined} <= covered else joined
+        except DataError as error:
+            faults += [error] if _must_be_read(path) else []
+    if joined and faults:
+        raise faults[0]
+    return joined
+
+
+def _are_for_scoring(joined: list[str], others: list[str], files: Files) -> bool:
+    """Some datasets add a copy of their val and test files in COCO's shape, for its scoring tool."""
+
+    def splits(paths: list[str]) -> set[str | None]:
+        return {mark and mark.split for mark in map(mark_of_file, paths)}
+
+    return splits(joined) <= splits(others) - {None} and set(joined).isdisjoint(coco.find(files))
 
 
 def _without_copies(files: Files, paths: list[str]) -> list[str]:
@@ -128,16 +138,22 @@ def _add_files(listing: Listing, files: Files, paths: list[str], settings: Sourc
     if not tables:
         raise DataError(str(faults[likeliest_first[0]]))
     add_tables(listing, files, tables)
+    unread = []
+    reads_json = any(_suffix(table.path) == "json" for table in tables)
     for path in likeliest_first:
         fault = faults[path]
         names = fault.table if isinstance(fault, _NoCaptionsError) else None
-        if names and names.mark and mark_named_in(listing, names):
-            listing.notes.append(f"{path} lists the pictures of {names.mark.split}.")
-        # Benchmarks publish their test pictures with no captions.
-        elif _must_be_read(path) and not (names and names.mark and names.mark.split == "test"):
+        split = names and names.mark and names.mark.split
+        is_withheld = split == "test"  # benchmarks publish their test pictures with no captions
+        is_stray = _suffix(path) == "json" and not reads_json and not _NAMED_AS_CAPTIONS.search(last_part(path))
+        if names and split and mark_named_in(listing, names):
+            listing.notes.append(f"{path} lists the pictures of {split}.")
+        elif _must_be_read(path) and not (is_withheld or is_stray):
             raise DataError(str(fault))
         else:
-            listing.notes.append(f"{path} was not read: no pictures and captions were found in it.")
+            unread.append(path)
+    listing.notes += [f"{path} was not read: no pictures and captions were found in it." for path in unread[:_NAMED]]
+    listing.notes += [f"Nor were {len(unread) - _NAMED:,} more files."] if len(unread) > _NAMED else []
     return tables
 
 

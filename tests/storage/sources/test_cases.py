@@ -14,17 +14,8 @@ from tests.storage.sources.datasets import column, read, reasons
 
 DATA = os.environ.get("CAPMILL_TEST_DATA")
 CASES = sorted(path.parents[0] for path in Path(DATA).parent.glob("cases/*/data")) if DATA else []
-# Multi30k's captions and names are in different files, line for line.
-QUERIES = {
-    "line_aligned_multi30k": """
-        WITH files AS (
-            SELECT filename, parse_filename(filename, true) AS split, split(trim(content, chr(10)), chr(10)) AS lines
-            FROM read_text(['image_splits/*.txt', 'raw/*.de'])
-        )
-        SELECT unnest(a.lines) AS image, unnest(b.lines) AS caption, split FROM files a JOIN files b USING (split)
-        WHERE a.filename LIKE '%.txt' AND b.filename LIKE '%.de'
-    """
-}
+GUIDE = (Path(__file__).parents[3] / "docs/sources.md").read_text("utf-8")
+QUERIES = {"line_aligned_multi30k": GUIDE.partition("```sql")[2].partition("```")[0]}
 
 
 @pytest.mark.skipif(not CASES, reason="CAPMILL_TEST_DATA is unset, or has no cases beside it")

@@ -107,3 +107,7 @@ def test_a_dataset_in_the_hugging_face_cache_is_all_links(tmp_path):
     (snapshot / "metadata.csv").symlink_to("../../blobs/1")
     (snapshot / "a.jpg").symlink_to("../../blobs/2")
     assert captions_of(read(snapshot)) == {"a.jpg": ["A dog"]}
+
+
+def test_a_folder_of_trains_does_not_make_the_others_unassigned(tmp_path):
+    assert "unassigned" not in column(read(write(tmp_path, pictures(["train/a.jpg", "bus/a.jpg"]))), "split").values()

@@ -159,3 +159,21 @@ def test_references_need_no_pictures_and_no_other_file(tmp_path, monkeypatch, na
 def test_references_go_by_the_datasets_own_ids(tmp_path, text, image_id):
     [reference], _ = read_references(write(tmp_path, {"references.json": text}) / "references.json")
     assert (reference.image_id, reference.caption) == (image_id, "A dog")
+
+
+def test_json_of_other_tools_does_not_stop_a_table_but_a_broken_part_does(tmp_path):
+    files = pictures(CAPTIONS) | {"boxes/0001.json": "{", "train.jsonl": json_lines(FLAT[:2])}
+    assert list(captions_of(read(write(tmp_path / "a", files)))) == ["a.jpg"]
+    with pytest.raises(DataError, match=r"val\.json, line 1, is not JSON"):
+        read(write(tmp_path / "b", {"train.json": json.dumps(FLAT), "val.json": "[{"}))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"captions_val.json": coco(CAPTIONS), "captions_val_results.json": '[{"image_id": 0, "caption": "A guess"}]'},
+        {"pets_val.json": json.dumps(FLAT), "pets_val_gt.json": coco({"a.jpg": ["A copy"]})},
+    ],
+)
+def test_files_for_scoring_are_not_read_as_more_captions(tmp_path, files):
+    assert captions_of(read(write(tmp_path, pictures(CAPTIONS) | files))) == CAPTIONS

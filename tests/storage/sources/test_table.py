@@ -39,6 +39,7 @@ GRIDS = {
     "repeated-header": [HEADER, *ROWS[:2], HEADER, *ROWS[2:]],
     "other-columns": [("id", "comment", "caption", "name", "image"), *((1, "ok", c, "Ann", n) for n, c in ROWS)],
     "padded": [HEADER, *((f" {name} ", f" {caption}\xa0") for name, caption in ROWS)],
+    "no-break-space-in-a-name": [HEADER, *ROWS[:-1], (ROWS[-1][0].replace(" ", "\xa0"), ROWS[-1][1])],
     "dot-slash": [HEADER, *((f".\\{name}", caption) for name, caption in ROWS)],
     "numbered-columns": [
         ("Caption 2", "photo", "Caption 1", "Caption 3"),
