@@ -38,7 +38,7 @@ def paper(model: str, images: int, coco: bool, lengths: np.ndarray | None = None
     """docs/models.md marks the values that the papers leave out, which are ours."""
     if model.startswith("cm-"):
         return TrainSettings(
-            model=ModelSettings(sees=("embedding",), layers=3),
+            model=ModelSettings(sees=("embedding",), layers=3, cpu_attention="plain"),
             vocabulary=VocabularySettings(min_count=5),
             xe=CrossEntropySettings(epochs=20, batch=10, rate=2e-5, patience=20),
             decode=DecodeSettings(beam=2),
@@ -47,7 +47,7 @@ def paper(model: str, images: int, coco: bool, lengths: np.ndarray | None = None
     warmup = 20_000
     dual_attention_lambda = 0.5 if coco else 0.75
     return TrainSettings(
-        model=ModelSettings(sees=("regions",), layers=4, tag_layers=3),
+        model=ModelSettings(sees=("regions",), layers=4, tag_layers=3, cpu_attention="plain"),
         vocabulary=VocabularySettings(min_count=6),
         xe=CrossEntropySettings(
             epochs=30,
@@ -79,6 +79,7 @@ def small(model: str, images: int, coco: bool, lengths: np.ndarray | None = None
             tag_layers=1,
             feed_forward=768,
             patch_dropout=0.5,
+            cpu_attention="plain",
         ),
         vocabulary=VocabularySettings(min_count=_min_count(images)),
         xe=CrossEntropySettings(

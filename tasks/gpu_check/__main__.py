@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+import tempfile
 import traceback
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -13,19 +15,19 @@ from ...models.device import Hardware
 from ...models.errors import ModelError
 from .agreement import CPU, check_captioner
 from .outcome import Check, MismatchError
+from .pretrained import Network, check_network, seeded_networks
 from .speed import PAPER_SIZES, TINY_SIZES, speed_rows
 from .whole_runs import check_processes, check_resuming
 
 
-def checks_for(hardware: Hardware) -> dict[str, Check]:
+def checks_for(hardware: Hardware, networks: dict[str, Network]) -> dict[str, Check]:
     precisions = {"float32": replace(hardware, dtype=torch.float32)}
     if hardware.dtype == torch.bfloat16:
         precisions["bfloat16"] = hardware
-    checks: dict[str, Check] = {
-        f"{name}, {precision}": partial(check_captioner, name, each)
-        for name in CAPTIONERS
-        for precision, each in precisions.items()
-    }
+    checks: dict[str, Check] = {}
+    for precision, each in precisions.items():
+        checks |= {f"{name}, {precision}": partial(check_captioner, name, each) for name in CAPTIONERS}
+        checks |= {f"{name}, {precision}": partial(check_network, network, each) for name, network in networks.items()}
     checks["a run resumes"] = partial(check_resuming, hardware, hardware)
     if hardware.device.type == "cpu":
         checks["2 processes train as one"] = partial(check_processes, hardware, 2)
@@ -61,7 +63,9 @@ def main(arguments: list[str]) -> int:
     device = hardware.device
     name = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     print(f"Checking {device}{name} against the CPU in float32, with PyTorch {torch.__version__}\n", flush=True)
-    outcomes = [passes(name, check) for name, check in checks_for(hardware).items()]
+    with tempfile.TemporaryDirectory() as folder:
+        checks = checks_for(hardware, seeded_networks(Path(folder)))
+        outcomes = [passes(name, check) for name, check in checks.items()]
 
     trial = TINY_SIZES if device.type == "cpu" else PAPER_SIZES
     print(f"\npos-dat on {hardware}, at {trial.description}\n")

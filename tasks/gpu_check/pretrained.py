@@ -1,0 +1,33 @@
+"""The extractors and the pretrained captioner, each as a small copy with random weights, against the CPU."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ...models.device import Hardware
+from .agreement import CPU
+from .outcome import MismatchError
+
+_LEAST_COSINE = 0.995  # what a store promises of features that are computed on another device
+# Gives a matrix, of which each row must point the same way on every device.
+Network = Callable[[Hardware], np.ndarray]
+
+
+def seeded_networks(folder: Path) -> dict[str, Network]:
+    """Their weights are written under `folder`."""
+    from ...models.extractors.seeded import seeded_extractors
+    from ...models.vlm.seeded import seeded_outputs
+
+    networks = seeded_extractors(folder) | {"vlm": lambda hardware: seeded_outputs(hardware)[None]}
+    return {name: cache(network) for name, network in networks.items()}
+
+
+def check_network(network: Network, hardware: Hardware) -> str:
+    found, expected = network(hardware).astype(np.float64), network(CPU).astype(np.float64)
+    lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+    cosine = ((found * expected).sum(1) / lengths).min()
+    if not cosine >= _LEAST_COSINE:
+        raise MismatchError(f"the cosine is {cosine:.4f}, and should be {_LEAST_COSINE} or more")
+    return f"cosine {cosine:.4f}"
