@@ -23,19 +23,29 @@ _LONGEST = 32
 
 def make_index(store: Store, snapshot: Snapshot, train: Examples, words: list[str], clip: Table) -> CaptionIndex:
     """`clip` holds the image embeddings that will be looked up in it."""
-    settings = {key: value for key, value in clip.made_by["settings"].items() if key != "resize"}
-    space = clip.made_by | {"settings": settings}
-    table = next((t for t in snapshot.tables.values() if t.kind == "caption_clip" and t.made_by == space), None)
-    if table is None:
-        raise DataError(f"{store} has no caption embeddings from this run's CLIP. Build it again with the clip stage")
-    train = train.part(0, max(1, int(np.searchsorted(train.starts, MOST_CAPTIONS, side="right")) - 1))
+    table = _caption_embeddings(store, snapshot, clip)
+    images_that_fit = int(np.searchsorted(train.starts, MOST_CAPTIONS, side="right")) - 1
+    train = train.part(0, max(1, images_that_fit))
     targets = Targets.encode(train, train.column(store, snapshot, "tokens"), None, words)
-    ids = np.zeros((len(train.captions), _LONGEST + 1), np.int32)
-    for row, span in enumerate(span for image in range(len(train)) for span in targets.spans(image, _LONGEST)):
-        ids[row, : span.stop - span.start] = targets.words[span]
-    embeddings = read_vectors(store, table, "embedding", train.captions["key"].to_pylist())
-    images, owners = read_vectors(store, clip, "embedding", train.keys), owner_numbers(train.keys)
-    return CaptionIndex.fit(embeddings, ids, np.repeat(owners, np.diff(train.starts)), images, owners)
+    spans = [span for image in range(len(train)) for span in targets.spans(image, _LONGEST)]
+    word_ids = np.zeros((len(spans), _LONGEST + 1), np.int32)
+    for row, span in enumerate(spans):
+        word_ids[row, : span.stop - span.start] = targets.words[span]
+    caption_embeddings = read_vectors(store, table, "embedding", train.captions["key"].to_pylist())
+    image_embeddings = read_vectors(store, clip, "embedding", train.keys)
+    image_owners = owner_numbers(train.keys)
+    caption_owners = np.repeat(image_owners, np.diff(train.starts))
+    return CaptionIndex.fit(caption_embeddings, word_ids, caption_owners, image_embeddings, image_owners)
+
+
+def _caption_embeddings(store: Store, snapshot: Snapshot, clip: Table) -> Table:
+    """The table from the same CLIP. How pictures were resized does not matter to captions."""
+    settings = {key: value for key, value in clip.made_by["settings"].items() if key != "resize"}
+    same_clip = clip.made_by | {"settings": settings}
+    for table in snapshot.tables.values():
+        if table.kind == "caption_clip" and table.made_by == same_clip:
+            return table
+    raise DataError(f"{store} has no caption embeddings from this run's CLIP. Build it again with the clip stage")
 
 
 def save_index(run: Run, index: CaptionIndex) -> None:

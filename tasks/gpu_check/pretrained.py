@@ -5,12 +5,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ...models.device import Hardware
 from .agreement import CPU
 from .outcome import MismatchError
 
-_LEAST_COSINE = 0.995  # what a store promises of features that are computed on another device
+# The second is what a store promises of features that are computed on another device.
+_LEAST_COSINES = {torch.float32: 0.9999, torch.bfloat16: 0.995}
 # Gives a matrix, of which each row must point the same way on every device.
 Network = Callable[[Hardware], np.ndarray]
 
@@ -28,6 +30,7 @@ def check_network(network: Network, hardware: Hardware) -> str:
     found, expected = network(hardware).astype(np.float64), network(CPU).astype(np.float64)
     lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
     cosine = ((found * expected).sum(1) / lengths).min()
-    if not cosine >= _LEAST_COSINE:
-        raise MismatchError(f"the cosine is {cosine:.4f}, and should be {_LEAST_COSINE} or more")
-    return f"cosine {cosine:.4f}"
+    least = _LEAST_COSINES[hardware.dtype]
+    if not cosine >= least:
+        raise MismatchError(f"the cosine is {cosine:.5f}, and should be {least} or more")
+    return f"cosine {cosine:.5f}"

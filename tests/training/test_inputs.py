@@ -14,6 +14,7 @@ from capmill.storage.store import Store
 from capmill.training import inputs
 from capmill.training.data import Targets
 from capmill.training.inputs import InputLoader
+from capmill.training.matrices import DeviceMatrices
 
 CLASSES, EACH, BATCH = 20, 400, 20
 
@@ -62,6 +63,13 @@ def test_each_row_group_is_read_once_and_only_a_window_is_held(loader, monkeypat
         ahead.append(sum(reads) - done * BATCH)
     assert sum(reads) == CLASSES * EACH
     assert max(ahead) <= 4 * 256
+
+
+def test_stored_features_that_are_kept_on_a_device_give_the_same_batches(loader):
+    cpu, batches = torch.device("cpu"), list(loader.shuffled(np.random.default_rng(0))[:60].reshape(-1, BATCH))
+    kept = DeviceMatrices.if_they_fit(loader.matrices["regions"], cpu, 2**20)
+    for batch, found in zip(batches, loader.stream(batches, cpu), strict=True):
+        torch.testing.assert_close(kept.take(batch), found["regions"])
 
 
 def test_targets_end_with_the_end_token_unless_they_are_cut():
