@@ -39,8 +39,8 @@ def make_index(store: Store, snapshot: Snapshot, train: Examples, words: list[st
 
 
 def _caption_embeddings(store: Store, snapshot: Snapshot, clip: Table) -> Table:
-    """The table from the same CLIP. How pictures were resized does not matter to captions."""
-    settings = {key: value for key, value in clip.made_by["settings"].items() if key != "resize"}
+    """The table from the same CLIP. How pictures were resized and normalised does not matter to captions."""
+    settings = {key: clip.made_by["settings"][key] for key in ("model", "pretrained")}
     same_clip = clip.made_by | {"settings": settings}
     for table in snapshot.tables.values():
         if table.kind == "caption_clip" and table.made_by == same_clip:
