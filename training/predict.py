@@ -16,7 +16,7 @@ from .inputs import InputLoader
 
 # Orders the beams anew, given their images' embeddings.
 Rerank = Callable[[np.ndarray, list[list[Hypothesis]]], list[list[Hypothesis]]]
-# The beams in a batch, for captions of up to `_USUAL_WORDS`. The cache grows with the captions, so longer ones get fewer.
+# The beams in a batch. Captions of more than `_USUAL_WORDS` need a larger cache, and so get fewer.
 _CPU_BEAMS = 384
 _GPU_BEAMS = 4096
 _USUAL_WORDS = 40

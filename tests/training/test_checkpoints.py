@@ -1,9 +1,9 @@
 import pytest
 import torch
-from tests.models.captioners.test_captioners import make
 
 from capmill.models.errors import ModelError
 from capmill.training.checkpoints import load_weights, model_weights
+from tests.models.captioners.test_captioners import make
 
 
 def test_a_larger_vocabulary_keeps_the_initial_weights_of_its_new_words():
