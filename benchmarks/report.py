@@ -26,10 +26,11 @@ from capmill.tasks.stages.clip import ClipCaptions, ClipImages, ClipSettings
 from capmill.tasks.stages.regions import Regions
 from capmill.tasks.stages.vocabulary import vocabulary
 
-from .generated import CAPTIONS_EACH, WIDTH, embeddings, grids
+from .generated import WIDTH, embeddings, grids
 from .harness import coco_photographs, data, table, timed
 
 COCO, HELD_OUT, CONCEPTS, RUNS = 123_287, 5000, 81, 3
+CAPTIONS_EACH = 5
 WITH_FILES = 600  # the first images, which are all that the page picks
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PEAK_MEMORY = """import resource, subprocess, sys
@@ -86,10 +87,11 @@ def feature_tables(store: Store, images: pa.Table, captions: pa.Table) -> dict[s
     weights = concept_vectors(vectors, matrix)
     model = [(n, ["dog", "snow", "running"], keys[6 * n : 6 * n + 6], matrix[n]) for n in range(CONCEPTS)]
     clip = sharded("clip", ClipImages.shard_rows, len(keys), key | {"embedding": vectors.__getitem__, "grid": narrow})
+    caption_clip = sharded("caption_clip", ClipCaptions.shard_rows, len(captions), said)
     members = to_table("image_concepts", {"key": keys, "concept_id": weights.argmax(1), "vector": weights})
     return {
         "clip": Table("clip", clip, ClipImages(ClipSettings()).made_by),
-        "caption_clip": Table("caption_clip", sharded("caption_clip", ClipCaptions.shard_rows, len(captions), said)),
+        "caption_clip": Table("caption_clip", caption_clip, ClipCaptions(ClipSettings()).made_by),
         "regions": Table(
             "regions", sharded("regions", Regions.shard_rows, len(keys), key | boxes | {"features": narrow})
         ),
@@ -105,11 +107,12 @@ def write_run(store: Store, name: str, real: list[str]) -> None:
     cider = np.concatenate([np.linspace(0, 2, 50), np.ones(HELD_OUT - 50)])
     figures = ["CIDEr", "ROUGE-L", "BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", *metrics.describe(said[:1], said[:1])]
     details = {"run": name, "split": "val", "checkpoint": "xe", "snapshot": 1, "images": HELD_OUT, "signature": ""}
+    details |= {"evaluation_id": "generated", "caveats": [], "beam": 3, "max_words": 20}
     ids = [str(number) for number in range(HELD_OUT)]
     tables = {
         "predictions": to_table("predictions", {"image_id": ids, "caption": said, "cider": cider, "rouge_l": cider}),
         "scores": to_table("scores", {"metric": figures, "value": [1.0] * len(figures)}),
-        "evaluations": to_table("evaluations", {key: [value] for key, value in (details | {"caveats": []}).items()}),
+        "evaluations": to_table("evaluations", {key: [value] for key, value in details.items()}),
     }
     run.save_evaluation("generated", tables)
 

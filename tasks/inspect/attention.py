@@ -17,7 +17,7 @@ from ..runs.caption import Caption, Captioner
 from ..runs.stored import tables_made_by
 
 EXPLAINED = 4
-# By name, so that a store without such a run is reported without torch, and a user's own code is never imported.
+# By name, so that no other run's model is loaded, and a user's own code is never imported.
 _TAGGING = ("pos-sat", "pos-dat", "pos-meta")
 
 
