@@ -9,8 +9,9 @@ from .columns import SAMPLE_ROWS, Columns
 from .files import QUERY_REMEDY, Files, coco_id, folder_of, last_part, normal_name, without_suffix
 from .listing import Item, Listing
 from .settings import SourceSettings
-from .split_names import mark_of_file, split_of_folder, stated_mark
+from .split_names import caption_files_of_splits, mark_of_file, split_of_folder, stated_mark
 
+NAME = r"captions(_\w+)?\.json"
 # COCO's other annotations, which are large and hold no captions.
 NOT_CAPTIONS = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_.*\.json")
 
@@ -22,7 +23,8 @@ class _Document(NamedTuple):
 
 
 def find(files: Files) -> list[str]:
-    return files.matching(r"captions(_\w+)?\.json")
+    found = files.matching(NAME)
+    return sorted({*found, *caption_files_of_splits(files, "json")}) if any(map(mark_of_file, found)) else found
 
 
 def fits(files: Files, path: str, settings: SourceSettings) -> bool:

@@ -20,7 +20,7 @@ _IMAGE = (f"{THING}?(file)?path", f"{THING}?file(name)?", f"{THING}name", f"{THI
 _CAPTION = r"(image|photo)?caption(s|text|str)?\d*"
 _MAY_BE_CAPTION = r"(?:image|photo)?(text|description|comment|sentence|alt(?:text)?|prompt|reference)s?\d*"
 # These count only if their values read as sentences.
-_HINTS_AT_CAPTION = r".*(caption|description|sentence).*|txt|desc|title|annotations?|conversations?|messages"
+_HINTS_AT_CAPTION = r".*(caption|description|sentence|paragraph).*|txt|desc|title|annotations?|conversations?|messages"
 _SPLIT = ("(data)?split", "subset", "partition", "set(name)?")
 
 

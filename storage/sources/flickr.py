@@ -6,7 +6,7 @@ from ..errors import DataError
 from .files import PICTURE_SUFFIXES, Files, is_picture, normal_name
 from .listing import Item, Listing
 from .settings import SourceSettings
-from .split_names import mark_of_file
+from .split_names import caption_files_of_splits, mark_of_file
 from .text import numbered_lines
 
 # An editor may have turned the tab into spaces, and a spreadsheet into a comma or a semicolon, with quotes.
@@ -29,8 +29,9 @@ def is_token_file(files: Files, path: str) -> bool:
 
 def find(files: Files) -> list[str]:
     found = files.matching(r".*\.token(\.txt)?") or files.matching(r"captions?\.txt")
+    found = found or caption_files_of_splits(files, "txt")
     found = [path for path in found if "lemma" not in path.lower() and is_token_file(files, path)]
-    if len(found) > 1:
+    if len(found) > 1 and not all(map(mark_of_file, found)):
         raise DataError(f"{files.root} holds several token files ({', '.join(found)}). Give one as the source")
     return found
 
@@ -45,7 +46,9 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
         for name, caption in rows:
             if escaped and '"' in caption:
                 caption = caption[1:-1].replace('""', '"')
-            listing.items.setdefault(normal_name(name), Item(name, mark=mark)).captions.append(caption)
+            item = Item(name, [caption], mark)
+            if (known := listing.items.setdefault(normal_name(name), item)) is not item:
+                known.agree(item, path)
     return listing
 
 

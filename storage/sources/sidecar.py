@@ -15,6 +15,9 @@ from .text import parse_json
 
 _TEXT = (".txt", ".caption")
 _NOT_CAPTIONS = re.compile(f"{NOTICES}|{LIST_FILE}", re.IGNORECASE)
+# `captions/dog.txt` counts as beside `images/dog.jpg`.
+_CAPTIONS_FOLDER = re.compile(r"(?<![^/])(caption|text)s?/")
+_PICTURES_FOLDER = re.compile(r"(?<![^/])(image|img|photo|picture)s?/")
 # A blank line, a heading, a bullet below other text, or a line that leads on to the next.
 _PROSE = re.compile(r"\n\s*\n|^(#+ |\*\*)|\n *[-*•] |[:,;] *\n", re.MULTILINE)
 
@@ -29,9 +32,14 @@ def beside(files: Files, suffixes: tuple[str, ...] = _TEXT) -> dict[str, list[st
     for path in files.others:
         if path.lower().endswith(suffixes):
             by_stem.setdefault(_stem(path).lower(), []).append(path)
+    apart = {
+        _CAPTIONS_FOLDER.sub("*/", stem): paths for stem, paths in by_stem.items() if _CAPTIONS_FOLDER.search(stem)
+    }
     pairs = {}
     for path in files.pictures if by_stem else ():
-        if found := by_stem.get(normal_name(path).lower()) or by_stem.get(_stem(path).lower()):
+        stem = _stem(path).lower()
+        found = by_stem.get(normal_name(path).lower()) or by_stem.get(stem)
+        if found := found or apart.get(_PICTURES_FOLDER.sub("*/", stem)):
             pairs[path] = [other for other in found if _stem(other) in (_stem(path), normal_name(path))] or found
     return pairs
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from .files import folder_of, last_part
+from .files import Files, folder_of, last_part
 from .listing import Item, Listing, Mark, Split
 
 _SPELLINGS = {
@@ -44,6 +44,11 @@ def split_in_name(name: str) -> Split | None:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     words = (re.sub(r"(images|set|data)$", "", word) for word in reversed(re.findall(r"[a-z]+", spaced)))
     return next((_SPLITS[word] for word in words if word in _SPLITS), None)
+
+
+def caption_files_of_splits(files: Files, suffixes: str) -> list[str]:
+    """Those whose names have both words, as `val_captions.txt` has."""
+    return [path for path in files.matching(rf".*caption.*\.({suffixes})") if split_in_name(last_part(path))]
 
 
 def split_of_folder(path: str) -> Split | None:

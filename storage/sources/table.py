@@ -12,7 +12,7 @@ from .files import QUERY_REMEDY, Files, folder_of, last_part, without_suffix
 from .listing import Listing
 from .rows import Table, add_tables, mark_named_in
 from .settings import SourceSettings
-from .split_names import KARPATHY_FILE, mark_of_file
+from .split_names import KARPATHY_FILE, caption_files_of_splits, mark_of_file
 
 QUERY = "source.query"  # stands for a path
 # By suffix. Any other file that is given as the source is read as delimited text.
@@ -35,16 +35,18 @@ _NAMED_AS_CAPTIONS = re.compile("caption|metadata", re.IGNORECASE)
 
 def find(files: Files) -> list[str]:
     """JSON of any name is tried unless the dataset has text files beside its pictures, or a table named as captions."""
-    found = files.matching(_TABLE_FILE)
-    is_named = any(_NAMED_AS_CAPTIONS.search(last_part(path)) for path in found)
+    found = sorted({*files.matching(_TABLE_FILE), *caption_files_of_splits(files, "txt|json")})
+    is_named = any(_NAMED_AS_CAPTIONS.search(last_part(path)) and not mark_of_file(path) for path in found)
     if not is_named and not sidecar.beside(files):
         found = sorted({*found, *files.matching(r".*\.json")})
     of_pictures = {name for path in files.pictures for name in (path, without_suffix(path))}
     return [
         path
         for path in found
-        # img2dataset logs each shard's downloads in `00000.parquet` and `00000_stats.json`.
-        if not (path.endswith("_stats.json") or without_suffix(path) + "_stats.json" in files.stats)
+        # img2dataset logs a shard in `00000_stats.json`, and in `00000.parquet` if its pictures are files.
+        if not (
+            path.endswith("_stats.json") or (files.pictures and f"{without_suffix(path)}_stats.json" in files.stats)
+        )
         and not (path.endswith((".txt", ".json")) and without_suffix(path) in of_pictures)
         and not coco.NOT_CAPTIONS.fullmatch(last_part(path))
     ]
@@ -103,7 +105,7 @@ def _are_for_scoring(joined: list[str], others: list[str], files: Files) -> bool
     def splits(paths: list[str]) -> set[str | None]:
         return {mark and mark.split for mark in map(mark_of_file, paths)}
 
-    return splits(joined) <= splits(others) - {None} and set(joined).isdisjoint(coco.find(files))
+    return splits(joined) <= splits(others) - {None} and set(joined).isdisjoint(files.matching(coco.NAME))
 
 
 def _without_copies(files: Files, paths: list[str]) -> list[str]:

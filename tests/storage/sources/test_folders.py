@@ -111,3 +111,8 @@ def test_a_dataset_in_the_hugging_face_cache_is_all_links(tmp_path):
 
 def test_a_folder_of_trains_does_not_make_the_others_unassigned(tmp_path):
     assert "unassigned" not in column(read(write(tmp_path, pictures(["train/a.jpg", "bus/a.jpg"]))), "split").values()
+
+
+def test_text_files_in_a_folder_beside_that_of_the_pictures(tmp_path):
+    files = {"Images/dogs/a.jpg": picture(0), "captions/dogs/a.txt": "A dog", "captions/cats/a.txt": "A cat"}
+    assert captions_of(read(write(tmp_path, files))) == {"a.jpg": ["A dog"]}

@@ -79,3 +79,9 @@ def test_a_picture_that_has_left_the_file_is_not_mistaken_for_its_successor(tmp_
     write(tmp_path, {"c.parquet": parquet(image=[cell(1)], text=["A"])})
     with pytest.raises(UnreadableError, match="no longer holds"):
         read_image(dataset.pictures, dataset.images["path"][0].as_py())
+
+
+def test_img2datasets_own_parquet(tmp_path):
+    content = parquet(caption=["A dog"], url=["https://x/a.jpg"], key=["000"], status=["success"], jpg=[picture(0)])
+    dataset = read(write(tmp_path, {"00000.parquet": content, "00000_stats.json": "{}"}))
+    assert dataset.images["key"].to_pylist() == [key_of(picture(0))]

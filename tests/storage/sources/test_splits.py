@@ -14,7 +14,7 @@ from capmill.storage.store import Store
 from capmill.tasks.settings import to_dict
 from capmill.tasks.stages.ingest import ingest
 from tests.small import flip_a_byte
-from tests.storage.sources.datasets import column, delimited, picture, pictures, read, tar, write
+from tests.storage.sources.datasets import CAPTION_FILES, column, delimited, picture, pictures, read, tar, write
 
 NAMES = [f"{number}.jpg" for number in range(100)]
 
@@ -112,6 +112,14 @@ def test_files_named_for_splits_are_joined_and_unknown_splits_are_counted(tmp_pa
     assert dataset.notes[-1].startswith("2 rows are unassigned") and "'qual_dev' (1)" in dataset.notes[-1]
     with pytest.raises(DataError, match=r"which both have 0\.jpg"):
         read(write(tmp_path, {"train_copy.csv": plain(["0.jpg"])}))
+
+
+@pytest.mark.parametrize("layout", ["coco", "karpathy", "flickr-renamed", "table-json", "table-kaggle", "table-xlsx"])
+def test_files_of_any_layout_are_joined_whatever_else_is_in_their_names(tmp_path, layout):
+    for name, file in (("0.jpg", "captions_train"), ("1.jpg", "My val captions (final)")):
+        [(usual, content)] = CAPTION_FILES[layout]({name: ["A dog"]}).items()
+        write(tmp_path, pictures([name]) | {f"{file}.{usual.rpartition('.')[2]}": content})
+    assert column(read(tmp_path), "split", by="path") == {"0.jpg": "train", "1.jpg": "val"}
 
 
 @pytest.mark.parametrize("seed", range(20))
