@@ -11,7 +11,7 @@ from torch import Tensor
 from ..accelerator import accelerate
 from ..device import Hardware
 from ..weights import Weights, hub_file, local_weights
-from .detr_stock import Saved, detr_body, detr_heads
+from .detr_stock import Saved, detr_body, detr_heads, detr_positions, grid_of
 from .pixels import squash
 from .regions import Regions, choose_boxes
 
@@ -58,8 +58,9 @@ class Detr:
         self.adaptive = adaptive
         self.threshold = threshold
         self.body = accelerate(detr_body, saved, hardware=hardware, libraries=_LIBRARIES)
-        # In bfloat16 a box's corners would be rounded to several pixels.
+        # In bfloat16 the positions' angles, and a box's corners, would be rounded to several pixels.
         exact = Hardware(hardware.device, torch.float32)
+        self.positions = accelerate(detr_positions, saved, hardware=exact, libraries=_LIBRARIES)
         self.heads = accelerate(detr_heads, saved, hardware=exact, libraries=_LIBRARIES)
 
     def __call__(self, images: Iterable[Image]) -> list[Regions]:
@@ -73,10 +74,16 @@ class Detr:
             count = max(1, _CPU_PIXELS // (height * width)) if self.hardware.device.type == "cpu" else len(alike)
             for start in range(0, len(alike), count):
                 indices, originals, pixels = zip(*alike[start : start + count], strict=True)
-                maps, queries = self.body(torch.stack(pixels))
-                logits, boxes = self.heads(queries)
+                maps, logits, boxes = self.network(torch.stack(pixels))
                 found.update(zip(indices, map(self._regions, originals, maps, logits.cpu(), boxes.cpu()), strict=True))
         return [found[index] for index in sorted(found)]
+
+    def network(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From (batch, height, width, 3) bytes to the ResNet's maps, and each query's class logits and box."""
+        (positions,) = self.positions(grid_of(pixels.shape[1], pixels.shape[2], self.body.notes["stride"]))
+        maps, queries = self.body(pixels, positions)
+        logits, boxes = self.heads(queries)
+        return maps, logits, boxes
 
     def _regions(self, original: tuple[int, int], maps: Tensor, logits: Tensor, boxes: Tensor) -> Regions:
         scores, labels = logits.softmax(-1)[:, :-1].max(-1)

@@ -1,6 +1,7 @@
-"""transformers' DETR as two networks for the accelerator: its body, and the heads that must stay in float32."""
+"""transformers' DETR for the accelerator: its body, and the two small parts that must stay in float32."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,13 +44,12 @@ class Body(nn.Module):
         self.normalize = Normalize(_MEAN, _STD)
         self.detr = detr
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the last map (batch, channels, rows, columns), and the queries' states (batch, queries, width)."""
         detr = self.detr
         stages = detr.backbone.model(self.normalize(pixels))
         maps = getattr(stages, "feature_maps", stages)[-1]
         cells = detr.input_projection(maps).flatten(2).transpose(1, 2)
-        positions = detr.position_embedding(maps.shape, maps.device, torch.float32).flatten(2).transpose(1, 2)
         memory = detr.encoder(inputs_embeds=cells, spatial_position_embeddings=positions).last_hidden_state
         queries = detr.query_position_embeddings.weight.repeat(pixels.shape[0], 1, 1)
         decoded = detr.decoder(
@@ -59,6 +59,16 @@ class Body(nn.Module):
             encoder_hidden_states=memory,
         )
         return maps, decoded.last_hidden_state
+
+
+class Positions(nn.Module):
+    def __init__(self, detr: Any) -> None:
+        super().__init__()
+        self.embed = detr.position_embedding
+
+    def forward(self, grid: Tensor) -> Tensor:
+        """Reads only the shape of (1, 1, rows, columns). Returns (1, rows x columns, width)."""
+        return self.embed(grid.shape, grid.device, grid.dtype).flatten(2).transpose(1, 2)
 
 
 class Heads(nn.Module):
@@ -72,8 +82,24 @@ class Heads(nn.Module):
         return self.classify(queries), self.locate(queries).sigmoid()
 
 
+def grid_of(height: int, width: int, stride: int) -> Tensor:
+    """The input of `Positions` for pictures of this size."""
+    return torch.zeros(1, 1, math.ceil(height / stride), math.ceil(width / stride))
+
+
 def detr_body(saved: Saved) -> Frozen:
-    return Frozen(Body(_load(saved.folder).model), [(noise(2, 96, 128),), (noise(1, 150, 70),)])
+    detr = _load(saved.folder).model
+    maps, _ = detr.backbone(torch.zeros(1, 3, 64, 64), torch.ones(1, 64, 64))[-1]
+    stride = 64 // maps.shape[-1]
+    examples = [
+        (noise(count, height, width), Positions(detr)(grid_of(height, width, stride)).detach())
+        for count, height, width in ((2, 96, 128), (1, 150, 70))
+    ]
+    return Frozen(Body(detr), examples, {"stride": stride})
+
+
+def detr_positions(saved: Saved) -> Frozen:
+    return Frozen(Positions(_load(saved.folder).model), [(torch.zeros(1, 1, 3, 4),), (torch.zeros(1, 1, 5, 2),)])
 
 
 def detr_heads(saved: Saved) -> Frozen:

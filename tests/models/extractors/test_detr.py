@@ -11,7 +11,7 @@ from capmill.models.accelerator_cpu import Compiled
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
 from capmill.models.extractors.detr import Detr, find_weights, input_size, pool
-from capmill.models.extractors.detr_stock import Body, Heads
+from capmill.models.extractors.detr_stock import Body, Heads, Positions
 from capmill.models.extractors.pixels import Normalize
 from capmill.tasks.stages.regions import DETR
 
@@ -29,18 +29,23 @@ def stock_detections(photographs):
     boxes = torch.minimum(found["boxes"][best].clamp(min=0), torch.tensor(image.size * 2))
     maps = model.model.backbone(**inputs)[-1][0][0]
     labels = [model.config.id2label[label] for label in found["labels"][best].tolist()]
-    return boxes, labels, pool(maps, boxes / torch.tensor(image.size * 2))
+    return boxes, labels, lambda corners: pool(maps, corners / torch.tensor(image.size * 2))
 
 
 def test_detr_equals_transformers(photographs, stock_detections, hardware):
     detr = Detr(DETR, None, hardware, size=320, enlarge=False, adaptive=False, threshold=0.2)
-    assert isinstance(detr.body, Compiled) == (hardware.device.type == "cpu")
+    assert {isinstance(part, Compiled) for part in (detr.body, detr.positions, detr.heads)} == {
+        hardware.device.type == "cpu"
+    }
     others = [photographs[3], Image.new("RGB", (1, 1)), photographs[1].transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
     *rest, found = detr([*others, photographs[1]])
-    boxes, labels, features = stock_detections
+    boxes, labels, stock_features = stock_detections
     overlaps, matches = box_iou(boxes, torch.tensor(found.boxes)).max(1)
     assert overlaps.min() > 0.85 and found.labels[matches[0]] == labels[0]
-    assert torch.cosine_similarity(features, torch.tensor(found.features).float()[matches]).min() > 0.995
+    features = torch.tensor(found.features).float()
+    assert torch.cosine_similarity(stock_features(boxes)[0], features[matches[0]], 0) > 0.999
+    # The other boxes score about 0.02, and bfloat16 moves such guesses. So each region is compared in its own box.
+    assert torch.cosine_similarity(stock_features(torch.tensor(found.boxes)), features).min() > 0.995
     for regions in (found, *rest):
         assert regions.features.shape == (36, 2048) and np.isfinite(regions.features).all()
         assert (np.diff(regions.scores) <= 0).all() and (regions.boxes >= 0).all()
@@ -61,12 +66,12 @@ def test_a_dilated_detr_that_transformers_saved(tmp_path, photographs):
     pixels = torch.tensor(np.array(photographs[2]))[None]
     expected = stock(Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(pixels))
     detr = Detr(str(tmp_path), None, Hardware.choose("cpu", "float32"), **options)
-    maps, queries = detr.body(pixels)
-    logits, boxes = detr.heads(queries)
+    maps, logits, boxes = detr.network(pixels)
     assert maps.shape[2:] == (7, 10)
     torch.testing.assert_close(logits, expected.logits, atol=2e-3, rtol=0)
     torch.testing.assert_close(boxes, expected.pred_boxes, atol=1e-3, rtol=0)  # a fifth of a pixel
-    torch.testing.assert_close(Heads(stock)(Body(stock.model)(pixels)[1])[1], expected.pred_boxes, atol=2e-4, rtol=0)
+    _, queries = Body(stock.model)(pixels, Positions(stock.model)(torch.zeros(1, 1, 7, 10)))
+    torch.testing.assert_close(Heads(stock)(queries)[1], expected.pred_boxes, atol=2e-4, rtol=0)
     tensors = load_file(tmp_path / "model.safetensors")
     for lost in ("decoder.layers.5.", "layer3.2.", "layer4."):
         (folder := tmp_path / lost).mkdir()
