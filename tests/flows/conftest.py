@@ -19,7 +19,7 @@ def wait_for():
         deadline = time.monotonic() + PATIENCE
         while not (result := condition()):
             assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.1)
+            time.sleep(0.25)
         return result
 
     return wait

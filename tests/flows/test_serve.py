@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
+from prefect.client.orchestration import SyncPrefectClient
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -50,11 +51,10 @@ def project(tmp_path_factory, start, wait_for, free_port, site):  # noqa: F811
         return serving
 
     def api(method, path, body=None):
-        with httpx.Client(base_url=f"{project.url}/api", trust_env=False, timeout=300) as client:
-            token = client.get("/csrf-token", params={"client": "test"}).json()["token"]
-            headers = {"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
-            answer = client.request(method, path, json=body, headers=headers).raise_for_status()
-            return answer.json() if answer.content else None
+        # Prefect's client asks again when the database is busy.
+        with SyncPrefectClient(f"{project.url}/api") as client:
+            answer = client.request(method, path, json=body)
+        return answer.json() if answer.content else None
 
     def finished(run_id):
         return wait_for(lambda: (run := api("GET", f"/flow_runs/{run_id}"))["end_time"] and run)
