@@ -13,18 +13,29 @@ from .stored import StoredRun
 if TYPE_CHECKING:
     from ...models.captioners.search import Hypothesis
 
-CLIP_WEIGHT = 20  # of the cosine, which is added to the beam's own score
+CLIP_WEIGHT = 20
 _MOST_CANDIDATES = 32
 
 
 class Reranker:
-    def __init__(self, stored: StoredRun, compute: ComputeSettings, text: Callable[[list[int]], str], end: int) -> None:
-        """`text` turns a hypothesis's ids into its caption, and `end` is the id that finishes one."""
+    def __init__(
+        self,
+        stored: StoredRun,
+        compute: ComputeSettings,
+        text: Callable[[list[int]], str],
+        end: int,
+        weight: float = CLIP_WEIGHT,
+    ) -> None:
+        """`text` turns a hypothesis's ids into its caption, and `end` is the id that finishes one.
+
+        CLIP's cosine, times `weight`, is added to the search's own score.
+        """
         if "clip" not in stored.record.features:
             raise DataError(f"decode.rerank needs CLIP's features, and {stored.run.name} reads none. Set it to 0")
         self.compute = compute
         self.text = text
         self.end = end
+        self.weight = weight
         self.step = ClipImages.that_made(stored.record.features["clip"])
         self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
 
@@ -39,6 +50,6 @@ class Reranker:
         for image, beam, embedded, cut in zip(images, beams, embeddings, cuts, strict=True):
             scores = np.array([each.score for each in beam])
             if not cut.any():  # CLIP cannot judge a caption of which it reads only the beginning
-                scores += CLIP_WEIGHT * (embedded @ image)
+                scores += self.weight * (embedded @ image)
             reranked.append([beam[place] for place in np.argsort(-scores, kind="stable")])
         return reranked

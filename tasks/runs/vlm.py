@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from ...training.loop import TrainingData
     from .intent import Intent
 
+_CLIP_WEIGHT = 70  # against the log-probability of a whole caption of the usual length
+_USUAL_TOKENS = 12
 _LENGTH_SAMPLE = 20_000  # captions
 
 
@@ -85,7 +87,9 @@ class PretrainedModels(Family):
         prompt = prompt_of(stored)
         if not decode.rerank or decode.temperature:
             return VlmWriter(model, prompt, decode)
-        rerank = Reranker(stored, compute, partial(model.text, prompt=prompt), model.end)
+        # The length penalty shrinks the search's scores, and CLIP's part must shrink with them.
+        weight = _CLIP_WEIGHT / _USUAL_TOKENS**decode.length_penalty
+        rerank = Reranker(stored, compute, partial(model.text, prompt=prompt), model.end, weight)
         return VlmWriter(model, prompt, replace(decode, beam=decode.rerank), rerank)
 
 
