@@ -81,7 +81,7 @@ def _load(path: str | Path) -> Any:
         # Given bytes, json reads UTF-8, UTF-16 and UTF-32, with or without a byte-order mark.
         return json.loads(Path(path).read_bytes(), strict=False)
     except OSError as error:
-        raise MetricError(f"Cannot read {path}: {error.strerror}. Give the path of a JSON file.") from error
+        raise MetricError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise MetricError(f"{path} is not Unicode text (byte {error.start}). Save it as UTF-8.") from error
     except json.JSONDecodeError as error:

@@ -62,8 +62,14 @@ def test_csv(capsys):
     print_paper_table(TABLE, "csv", members="run")
     first, second = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert first == {
-        "system": f"'{NAME}", "CIDEr": "0.9", "run": "a b", "seeds": "2", "CIDEr sd": "0.0125",
-        "best in": "CIDEr", "significantly worse in": "", "notes": f"'{NAME} A note.",
+        "system": f"'{NAME}",
+        "CIDEr": "0.9",
+        "run": "a b",
+        "seeds": "2",
+        "CIDEr sd": "0.0125",
+        "best in": "CIDEr",
+        "significantly worse in": "",
+        "notes": f"'{NAME} A note.",
     }
     assert second["significantly worse in"] == "CIDEr" and second["CIDEr sd"] == ""
 
