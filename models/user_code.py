@@ -71,7 +71,7 @@ def revision_of(own: type, pinned: str | None = None) -> str:
         version = hashlib.sha256(source).hexdigest()[:16]
     if pinned not in (None, str(version)):
         raise ModelError(
-            f"{own.__module__}:{own.__name__} has changed since these features were made. Put the earlier file back "
+            f"{own.__module__}:{own.__name__} has changed since it was used here. Put the earlier file back "
             f'or, if it gives the same results, give the class the attribute version = "{pinned}"'
         )
     return str(version)
