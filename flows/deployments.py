@@ -10,7 +10,6 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
-import httpx
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowFilter
@@ -23,7 +22,6 @@ from prefect.types.entrypoint import EntrypointType
 from ..storage.errors import DataError
 from ..tasks import markdown
 from .build import build_features
-from .logs import EXPLAINED
 from .project import Dataset, read_project
 from .registry import Registration, forget_registration, read_registration, save_registration
 from .schedules import describe_schedules, remove_schedules, set_schedules
@@ -161,5 +159,5 @@ def _follow_edits(registrar: Registrar, served: dict[str, Dataset], ending: Even
                 log.info("Serving the edited dataset %s. Its schedule: %s", name, schedules)
             registrar.retire_others(datasets)
             served = datasets
-        except (*EXPLAINED, httpx.HTTPError) as error:
+        except Exception as error:  # whatever the file or the user's code does, the next edit is followed
             log.warning("%s", error)

@@ -1,6 +1,7 @@
 """What a run's log holds: capmill's own lines, and Prefect's where they add something."""
 
 import logging
+import re
 
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import ParameterTypeError
@@ -13,6 +14,7 @@ from .remedies import for_deployment
 EXPLAINED = (*MISTAKES, OSError)
 # The graph shows these, and a failed run logs its reason itself.
 _SHOWN_ELSEWHERE = ("Finished in state", "Beginning flow run")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def worded(message: str) -> str:
@@ -20,16 +22,17 @@ def worded(message: str) -> str:
     flow, task = FlowRunContext.get(), TaskRunContext.get()
     if flow is None or flow.flow_run is None or flow.flow_run.deployment_id is None:
         return message
+    # The terminal of `capmill serve`, or of a worker, shows it too, and would obey the codes in a file's name.
+    message = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", message)
     return for_deployment(message, while_training=task is not None and task.task.name in ("train", "evaluate"))
 
 
 class _ToRun(APILogHandler):
     def emit(self, record: logging.LogRecord) -> None:
         if FlowRunContext.get():
+            record.msg = worded(record.getMessage())  # for the handlers after this one too
+            record.args = None
             super().emit(record)
-
-    def format(self, record: logging.LogRecord) -> str:
-        return worded(super().format(record))
 
 
 def _adds_something(record: logging.LogRecord) -> bool:

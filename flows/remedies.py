@@ -32,6 +32,7 @@ def for_deployment(message: str, while_training: bool = False) -> str:
     rules: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         (r"(?: with)?: capmill build SOURCE --store .*", " by running build-features"),
         (r"Run: capmill build --store DIR", "Build with"),
+        (r"--stages concepts (?=--refit-concepts)", ""),
         (r"`capmill build --verify`", "a build with --verify"),
         (r"`capmill build`", "the next build"),
         (rf"([Aa])dd --{_SWITCH}", lambda m: f"{'R' if m[1] == 'A' else 'r'}un again with {_switch(m[2])}"),
@@ -41,8 +42,8 @@ def for_deployment(message: str, while_training: bool = False) -> str:
         (rf"--recipe ({_VALUE})", r'recipe = "\1" in capmill.toml'),
         (r"(among|out of) --stages", r"\1 the stages in capmill.toml"),
         (r"--stages ([\w,]*\w)", r"\1 among the stages in capmill.toml"),
-        (r"--from\b", "parent in the form"),
-        (r"--(name|split|store|on|where|checkpoint|metrics|preset)\b(?: [A-Z]+\b)?", r"\1 in the form"),
+        (r"(another|new) --(name|split)\b", r"\1 \2 in the form"),
+        (r"--(name|split|store|on|where|checkpoint|metrics|preset)\b(?: [A-Z]+\b)?", r"the form's \1"),
         (r"run the command again", "start another run"),
     ]
     parts = _OTHER_COMMAND.split(message)

@@ -17,7 +17,6 @@ from ..tasks.runs.intent import TrainRequest, check_names, intend
 from ..tasks.runs.needs import missing_stages
 from ..tasks.runs.retraining import run_to_keep, stages_to_build
 from . import form
-from .logs import EXPLAINED
 from .outcome import Outcome
 from .registry import Defaults, dataset_label, defaults, is_scheduled
 from .report import keep_reported
@@ -83,7 +82,7 @@ class Upkeep:
         for request in self.requests:
             try:
                 ends += self._keep(request, outcome, after)
-            except EXPLAINED as error:
+            except Exception as error:
                 outcome.headlines.append(f"{request.model}: failed.")
                 outcome.errors.append(error)
                 outcome.idle = False

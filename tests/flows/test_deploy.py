@@ -35,6 +35,7 @@ def test_a_worker_builds_and_the_gpu_pools_worker_trains(server, tmp_path, capmi
             return [run for run in client.read_flow_runs() if run.work_pool_name == "gpus" and run.state.is_final()]
 
         assert wait_for(on_gpus)[0].state.is_completed(), workers[1].output()
+        assert client.read_task_run(on_gpus()[0].parent_task_run_id).task_inputs["models"], "it has no edge"
         shown = [
             a.data for a in client.read_artifacts() if a.flow_run_id == built.id and a.key == "keep-trained-pooled"
         ]

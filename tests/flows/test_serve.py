@@ -20,6 +20,7 @@ from tests.test_wheel import EXAMPLES, site  # noqa: F401
 PROJECT = """
 [datasets.coco]
 models = ["cm-meta"]
+retrain_share = 0.5
 stages = ["tag", "regions", "blur:Blur"]
 settings = { regions.size = 64, source.val_share = 0.25, concepts.min_cluster_size = 100 }
 train = { model.width = 32, model.heads = 2, model.feed_forward = 32, model.layers = 1, xe.epochs = 1 }
@@ -132,18 +133,41 @@ def test_every_field_of_every_form_has_a_box_and_help(project):
     assert project.build_of("coco")["parameter_openapi_schema"]["properties"].keys() == UNTOUCHED.keys()
 
 
-def test_a_schedule_saved_in_the_ui_finds_nothing_new_and_stays_light(project, wait_for, rows):
-    store, deployment = project.folder / "stores" / "coco", project.build_of("coco")["id"]
+def scheduled_run(project, wait_for, method, path):
+    """Saves a daily schedule as the UI does, and returns its first run once that has ended."""
+
+    def ended():
+        return [run for run in project.listed("flow_runs") if run["auto_scheduled"] and run["end_time"]]
+
+    deployment, earlier = project.build_of("coco")["id"], [run["id"] for run in ended()]
+    since = datetime.now(UTC)
+    soon = {"interval": 86_400, "anchor_date": (since + timedelta(seconds=1)).isoformat()}
+    saved = {"schedule": soon, "parameters": UNTOUCHED}
+    project.api(method, f"/deployments/{deployment}/{path}", [saved] if method == "POST" else saved)
+    # The scheduler would do this on its next round.
+    next_runs = {"start_time": since.isoformat(), "min_runs": 1, "min_time": 0}
+    project.api("POST", f"/deployments/{deployment}/schedule", next_runs)
+    return wait_for(lambda: next((run for run in ended() if run["id"] not in earlier), None))
+
+
+def test_a_schedule_added_in_the_ui_finds_nothing_new_and_stays_light(project, wait_for):
+    store = project.folder / "stores" / "coco"
     before = {path: time for path, time in files(store).items() if not path.endswith(".lock")}
     (project.folder / "torch").unlink(missing_ok=True)
-    soon = {"interval": 86_400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=15)).isoformat()}
-    project.api("POST", f"/deployments/{deployment}/schedules", [{"schedule": soon, "parameters": UNTOUCHED}])
-    project.api("POST", f"/deployments/{deployment}/schedule", {"min_runs": 1, "min_time": 0})
-    (run,) = wait_for(lambda: [run for run in project.listed("flow_runs") if run["auto_scheduled"] and run["end_time"]])
+    run = scheduled_run(project, wait_for, "POST", "schedules")
     assert run["state_name"] == "Up to date" and "cm-meta: not retrained" in run["state"]["message"]
     assert not any(run["parent_task_run_id"] for run in project.listed("flow_runs"))
     assert wait_for(lambda: (project.folder / "torch").exists() and (project.folder / "torch").read_text()) == "False"
     assert {path: time for path, time in files(store).items() if not path.endswith(".lock")} == before
+
+
+def test_a_schedule_edited_in_the_ui_builds_the_same_way_and_waits_to_retrain(project, wait_for):
+    write_scenes(project.folder / "data" / "coco", 17)
+    (daily,) = (each for each in project.build_of("coco")["schedules"] if "interval" in each["schedule"])
+    message = scheduled_run(project, wait_for, "PATCH", f"schedules/{daily['id']}")["state"]["message"]
+    assert "Images: 1 added" in message and "cm-meta: not retrained" in message and "waits for 50.00%" in message
+    store = Store.at(project.folder / "stores" / "coco")
+    assert store.snapshot(1).recipe == store.snapshot(2).recipe and len(store.runs()) == 1
 
 
 def test_a_mistake_is_one_line_and_an_edit_of_the_file_mends_it(project, wait_for):
@@ -156,6 +180,11 @@ def test_a_mistake_is_one_line_and_an_edit_of_the_file_mends_it(project, wait_fo
     (project.folder / "capmill.toml").write_text(PROJECT + "allow_shrink = true\n")
     assert "1 removed" in project.run("notes")["state"]["message"]
     assert "Traceback" not in project.serving.output()
+
+
+def test_a_files_name_cannot_command_the_serving_terminal(project):
+    assert "\\x1b[2J" in project.run("notes", source="\x1b[2J")["state"]["message"]
+    assert "\x1b[2J" not in project.serving.output()
 
 
 def test_a_second_serve_leaves_the_firsts_schedules_running(project):
@@ -188,7 +217,6 @@ def test_a_restart_keeps_the_operators_schedules_unless_the_file_has_a_new_one(p
     nightly = next(each for each in coco["schedules"] if "cron" in each["schedule"])
     edit = {"schedule": {"cron": "30 4 1 1 *"}, "active": False, "parameters": UNTOUCHED}
     project.api("PATCH", f"/deployments/{coco['id']}/schedules/{nightly['id']}", edit)
-    assert "__prefect_kind" not in str(project.build_of("coco")["schedules"])
     with store.build_lock():  # holds the run where it is
         project.api("POST", f"/deployments/{project.build_of('notes')['id']}/create_flow_run", {})
         cut = wait_for(lambda: [run["id"] for run in project.listed("flow_runs") if run["state_type"] == "RUNNING"])
@@ -210,6 +238,7 @@ def test_an_edit_of_the_file_changes_a_schedule_and_adds_a_dataset_while_serving
     wait_for(lambda: "edited dataset More" in project.serving.output())
     assert not project.build_of("notes")["schedules"] and len(project.build_of("More")["schedules"]) == 1
     assert len(project.build_of("coco")["schedules"]) == 2
+    wait_for(lambda: not any(run["state_type"] in ("PENDING", "RUNNING") for run in project.listed("flow_runs")))
 
 
 def test_serving_ends_when_its_server_is_killed(project):

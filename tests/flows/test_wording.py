@@ -17,6 +17,11 @@ from capmill.flows.remedies import for_deployment
         ("If you trust it, add --code blur", 'If you trust it, add code = ["blur"] to the dataset @'),
         ("or use --recipe portable", 'or use recipe = "portable" @'),
         ("Add --skip-trained", "Run again with skip_trained turned on in the form of a custom run"),
+        ("No image meets the condition of --where", "No image meets the condition of the form's where"),
+        (
+            "Run: capmill build --store DIR --stages concepts --refit-concepts",
+            "Build with refit_concepts turned on in the form of a custom run",
+        ),
         ("Choose another --name", "Choose another name in the form"),
         ("Make one with: capmill build SOURCE --store /a b", "Make one by running build-features"),
     ],

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from capmill.flows.build import build_features
 from capmill.flows.train import train as train_flow
 from capmill.flows.upkeep import keep_trained
 from capmill.models.errors import ModelError
@@ -12,6 +13,7 @@ from capmill.tasks.runs.intent import intend
 from capmill.tasks.runs.retraining import run_to_keep
 from capmill.tasks.runs.train import TrainRequest
 from tests.small import MOST, Source, tiny_clip
+from tests.tiny_vlm import save_tiny_vlm
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +105,11 @@ def test_train_builds_a_table_that_the_store_lacks(server, source, tmp_path, bui
     assert train_flow("pos-dat", str(store), settings=changes).snapshot == 2
     assert "pos-dat reads tag" in caplog.text
     assert rows(store, "SELECT count(tags), count(embedding) FROM captions JOIN clip USING (image_id)") == [(42, 42)]
+
+
+def test_a_build_includes_the_stage_that_auto_turns_out_to_need(server, source, tmp_path, rows):
+    store, settings = tmp_path / "auto", {"vlm.model": save_tiny_vlm(tmp_path / "model"), "source.val_share": 0.3}
+    training = {"settings": {"xe.epochs": 1, "decode.rerank": 0}}
+    summary = build_features(str(store), str(source), settings=settings, stages=["clean"], training=training)
+    assert [work.table for work in summary.work] == ["tokens", "vlm"] and Store.at(store).numbers() == [1]
+    assert rows(store, "SELECT model, split FROM runs JOIN evaluations USING (run)") == [("vlm", "val")]
