@@ -7,7 +7,7 @@ import sys
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Worker, get_client, get_worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 from ..tasks.build.jobs import Done, Job
 from .retries import run_shard

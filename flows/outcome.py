@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 import httpx
 from prefect import get_run_logger, runtime
 from prefect.artifacts import MarkdownArtifact
-from prefect.states import Completed, Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 
 from ..tasks import markdown
 from .logs import worded

@@ -12,7 +12,7 @@ _GIVEN_UP = "The shard was tried three times."
 log = logging.getLogger(__name__)
 
 
-def may_pass(error: BaseException) -> bool:
+def may_pass(error: object) -> bool:
     # Under torchrun the other ranks have failed or moved on, so this one would wait for them for ever.
     one_of_several_ranks = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     given_up = _GIVEN_UP in getattr(error, "__notes__", ())
