@@ -10,7 +10,7 @@ _BUILD_SECTIONS = {field.name for field in fields(Recipe)} - {"compute"}
 _VALUE = r"[^\s,;`]*[^\s,;.`]"
 _SWITCH = "(allow-shrink|refit-concepts|verify|skip-trained)"
 # A command that no deployment stands in for is still to be typed, so its options stay.
-_OTHER_COMMAND = re.compile(r"(capmill (?!build)[a-z]+(?: [^\s-]\S*)?(?: --[a-z-]+(?: [^\s-]\S*)?)+)")
+_OTHER_COMMAND = re.compile(r"(capmill (?!build|train)[a-z]+(?: [^\s-]\S*)?(?: --[a-z-]+(?: [^\s-]\S*)?)+)")
 
 
 def _switch(option: str) -> str:
@@ -31,6 +31,7 @@ def for_deployment(message: str, while_training: bool = False) -> str:
     """`while_training` says which table of capmill.toml a `compute.` setting belongs in."""
     rules: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         (r"(?: with)?: capmill build SOURCE --store .*", " by running build-features"),
+        (r" with: capmill train \S+ --store DIR", " by running train"),
         (r"Run: capmill build --store DIR", "Build with"),
         (r"--stages concepts (?=--refit-concepts)", ""),
         (r"`capmill build --verify`", "a build with --verify"),

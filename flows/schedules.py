@@ -23,7 +23,8 @@ def set_schedules(
         return True
     # Otherwise the file's schedule is new, or the source has appeared, and with it the nightly default.
     wanted = dataset.timetable()
-    remove_schedules(client, deployment, "its schedule in capmill.toml " + ("has changed" if before else "is new here"))
+    why = "its schedule in capmill.toml has changed" if before else "this server had no record of its capmill.toml"
+    remove_schedules(client, deployment, why)
     if wanted:
         client.create_deployment_schedules(deployment.id, [DeploymentScheduleCreate.from_schedule(wanted)])
     return wanted is not None

@@ -38,7 +38,7 @@ OWN_STAGES = """
 import sys, time
 from pathlib import Path
 import pyarrow as pa
-from capmill.api import Stage
+from capmill.api import DataError, Stage
 
 class Left(Stage):
     table, other = "left_side", "right_side"
@@ -59,6 +59,18 @@ class Right(Left):
 
 class Alone(Left):
     table = other = "alone"
+
+class Endless(Stage):
+    table, columns = "endless", {"number": pa.int32()}
+
+    def compute(self, batch):
+        time.sleep(3600)
+
+class Mistaken(Endless):
+    table = "mistaken"
+
+    def compute(self, batch):
+        raise DataError("This stage cannot work")
 """
 PRIVATE = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -138,6 +150,12 @@ def test_local_workers_overlap_branches_on_loopback_and_leave_nothing_behind(
     assert not any(worker.is_running() for worker in workers) and "OMP_NUM_THREADS" not in os.environ
     build(source, tmp_path / "alone", TEXT)
     assert contents(tmp_path / "dask") == contents(tmp_path / "alone")
+
+
+def test_a_mistake_on_one_branch_stops_the_others_and_is_one_line(server, own_stages, tmp_path, capmill):
+    options = ("--store", "store", "--stages", "sides:Endless,sides:Mistaken", "--set", "compute.cluster=2")
+    done = capmill("build", Source(tmp_path / "source", 3), *options, cwd=tmp_path, fails=True)
+    assert done.stderr.splitlines()[-1] == "capmill: This stage cannot work" and "distributed" not in done.stderr
 
 
 def test_each_gpu_gets_a_worker(monkeypatch):

@@ -22,6 +22,7 @@ from capmill.flows.remedies import for_deployment
             "Run: capmill build --store DIR --stages concepts --refit-concepts",
             "Build with refit_concepts turned on in the form of a custom run",
         ),
+        ("Make one with: capmill train auto --store DIR", "Make one by running train"),
         ("Choose another --name", "Choose another name in the form"),
         ("Make one with: capmill build SOURCE --store /a b", "Make one by running build-features"),
     ],
