@@ -20,6 +20,7 @@ def main() -> None:
     rows, full, full_seconds = [], [], 0.0
     for size in (FULL_SIZE, *SIZES):
         detector.size, detector.enlarge = size, size > 480
+        detector(images[:1])  # the first call lays the weights out
         start = time.process_time()
         found = [detector([image])[0] for image in images]
         seconds = time.process_time() - start

@@ -12,7 +12,7 @@ from pathlib import Path
 from huggingface_hub.constants import HF_HOME
 
 from .commands import TOKENS, capmill, run
-from .harness import data, table, timed
+from .harness import coco_photographs, data, table, timed
 
 IMAGES = 40
 AT = ("--store", "store")
@@ -23,6 +23,7 @@ COMMANDS = {
     "train fusion": ("train", "fusion", "--name", "run", *AT),
     "evaluate": ("evaluate", "run", *AT),
     "caption, 40 stored pictures": ("caption", "run", "source", *AT),
+    "caption, one new picture": ("caption", "run", "new.jpg", *AT),
     "search": ("search", "a dog", *AT),
     "audit": ("audit", *AT),
     "report": ("report", *AT),
@@ -68,8 +69,9 @@ def deployment() -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_source(Path(scratch, "source"))
-        # The weights are downloaded already, and nothing else is cached.
-        caches = {name: f"{scratch}/{name}" for name in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "PREFECT_HOME")}
+        Path(scratch, "new.jpg").write_bytes(coco_photographs()[0].read_bytes())
+        # The weights are downloaded already, and nothing else is cached: the first build converts the networks.
+        caches = {name: f"{scratch}/{name}" for name in ("NUMBA_CACHE_DIR", "CAPMILL_CACHE", "PREFECT_HOME")}
         os.environ.update(caches, HF_HOME=HF_HOME, DO_NOT_TRACK="1")
         with chdir(scratch):
             seconds = {name: capmill(*arguments)[0] for name, arguments in COMMANDS.items()}

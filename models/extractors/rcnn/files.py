@@ -8,9 +8,10 @@ import shutil
 import tempfile
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 from urllib.request import urlopen
 
+import yaml
 from huggingface_hub import cached_assets_path
 
 from ...errors import ModelError
@@ -85,24 +86,31 @@ def zoo_name(text: str) -> str | None:
 
 
 def _read_config(config: str, zoo_configs: Path) -> dict[str, Any]:
-    from fvcore.common.config import CfgNode  # pyright: ignore[reportMissingImports]
-
-    class LocalConfig(CfgNode):
-        @classmethod
-        def _open_cfg(cls, filename: str) -> TextIO:
-            # fvcore's own opener goes through iopath, whose event logger prints a traceback.
-            return Path(filename).open(encoding="utf-8-sig")
-
     path = Path(config).expanduser()
     if not path.is_file() and (name := zoo_name(config)):
         path = zoo_configs / f"{name}.yaml"
     try:
-        return dict(LocalConfig.load_yaml_with_base(str(path), allow_unsafe=False))
+        return _with_bases(path)
     except Exception as error:
         raise ModelError(
             f"The config {config} cannot be read as plain YAML ({' '.join(str(error).split())}). "
             "Give the config.yaml that detectron2 wrote beside the weights, or a zoo name"
         ) from error
+
+
+def _with_bases(path: Path) -> dict[str, Any]:
+    """A config over those that its `_BASE_` names. detectron2's own reader may run code, and opens URLs."""
+    own = yaml.safe_load(path.read_bytes())
+    bases = own.pop("_BASE_", [])
+    config: dict[str, Any] = {}
+    for base in [bases] if isinstance(bases, str) else bases:
+        config = _merged(config, _with_bases(path.parent / Path(base).expanduser()))
+    return _merged(config, own)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    sections = (key for key, value in changes.items() if isinstance(value, dict) and key in base)
+    return base | changes | {key: _merged(base[key], changes[key]) for key in sections}
 
 
 def _weights(name: str, revision: str | None) -> Weights:

@@ -52,6 +52,15 @@ def test_the_zoo_table_is_detectron2s():
 
 
 @pytest.mark.detectron2
+def test_the_zoos_configs_are_read_as_detectron2_reads_them(weights):
+    from detectron2 import config, model_zoo
+
+    for name in ZOO:
+        expected = config.CfgNode.load_yaml_with_base(model_zoo.get_config_file(f"{name}.yaml"))
+        assert find_weights(str(weights), config=name).config == expected
+
+
+@pytest.mark.detectron2
 def test_the_revision_follows_content_and_not_place(tmp_path, weights):
     (tmp_path / "base.yaml").write_text("MODEL: {PIXEL_STD: [1, 1, 1]}")
     (config := tmp_path / "config.yaml").write_text("_BASE_: base.yaml")
