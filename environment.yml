@@ -9,4 +9,5 @@ dependencies:
   - detectron2
   - pytorch>=2.9
   - torchvision>=0.24
+  - pyarrow>=18  # PyPI's build loads the system's libstdc++, which may be too old for this PyTorch
   - pip

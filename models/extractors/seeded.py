@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ def write_clip(folder: Path, **preprocessing: object) -> Path:
     import open_clip
 
     vision = {"image_size": 64, "patch_size": 16, "width": 64, "layers": 2}
-    config = {"embed_dim": 32, "vision_cfg": vision, "text_cfg": {"width": 32, "heads": 2, "layers": 2}}
+    config: dict[str, Any] = {"embed_dim": 32, "vision_cfg": vision, "text_cfg": {"width": 32, "heads": 2, "layers": 2}}
     folder.mkdir(parents=True)
     (folder / CONFIG).write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocessing}))
     torch.manual_seed(0)
@@ -74,7 +75,13 @@ def write_detr(folder: Path) -> Path:
     backbone = ResNetConfig(
         embedding_size=16, hidden_sizes=[16, 32, 32, 64], depths=[1, 1, 1, 1], out_features=["stage4"]
     )
-    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    sizes: dict[str, Any] = {
+        "d_model": 32,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "encoder_ffn_dim": 32,
+        "decoder_ffn_dim": 32,
+    }
     torch.manual_seed(0)
     DetrForObjectDetection(DetrConfig(backbone_config=backbone, num_queries=12, **sizes)).save_pretrained(folder)
     return folder
