@@ -22,7 +22,7 @@ from capmill.storage.store import Store
 from capmill.tasks.build.build import build_here
 from capmill.tasks.build.jobs import Advance, Done, Job, Workers, compute_rows, run_job
 
-from .harness import data, match_share, matrix_peak, table, timed
+from .harness import coco_photographs, data, match_share, matrix_peak, table, timed
 
 CONFIDENT = 0.9
 # Two for each weight of the transformer blocks and the patch projection, at each of an image's 50 tokens.
@@ -80,7 +80,8 @@ def main() -> None:
         if name in ours
     ]
     table(["stage", "stock, s", "capmill, s", "ratio", "agreement"], rows)
-    print(f"CLIP on images reaches {200 * CLIP_OPERATIONS / ours['clip'] / matrix_peak():.0%} of the matrix peak")
+    rate = len(coco_photographs()) * CLIP_OPERATIONS / ours["clip"]
+    print(f"CLIP on images reaches {rate / matrix_peak():.0%} of the matrix peak")
 
 
 if __name__ == "__main__":

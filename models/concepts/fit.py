@@ -79,7 +79,7 @@ def cluster(points: np.ndarray, min_cluster_size: int, selection: str, seed: int
 
 def reduce(points: np.ndarray, seed: int) -> np.ndarray:
     """UMAP under the cosine distance, on unit vectors."""
-    from umap import UMAP
+    from umap.umap_ import UMAP
 
     neighbours = min(NEIGHBOURS, max(4, len(points) // 8))
     # Exact neighbours from a matrix product take less time than compiling UMAP's approximate search does.

@@ -116,9 +116,10 @@ def _load(folder: Path) -> Any:
     logging.disable_progress_bar()
     try:
         with errors_only("transformers"):  # which would print a table of the batch norms' unused counters
-            detector, report = DetrForObjectDetection.from_pretrained(folder, output_loading_info=True, dtype="float32")
+            loaded: Any = DetrForObjectDetection.from_pretrained(folder, output_loading_info=True, dtype="float32")
     except Exception as error:  # whatever the folder holds, it is not that
         raise _not_a_detr(folder, cause_of(error)) from error
+    detector, report = loaded
     if report["missing_keys"]:  # which transformers has filled with random weights
         raise _not_a_detr(folder, f"it lacks {min(report['missing_keys'])}")
     return detector

@@ -72,9 +72,7 @@ def write_timm(folder: Path, architecture: str = "test_vit") -> Path:
 def write_detr(folder: Path) -> Path:
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-    backbone = ResNetConfig(
-        embedding_size=16, hidden_sizes=[16, 32, 32, 64], depths=[1, 1, 1, 1], out_features=["stage4"]
-    )
+    backbone = ResNetConfig(embedding_size=16, hidden_sizes=[16, 32, 32, 64], depths=[1, 1, 1, 1])
     sizes: dict[str, Any] = {
         "d_model": 32,
         "encoder_layers": 1,

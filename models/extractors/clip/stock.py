@@ -27,8 +27,9 @@ def load_image_tower(checkpoint: Checkpoint) -> Any:
 
     try:
         tower = _create(checkpoint, text_cfg=_EMPTY_TEXT_TOWER).visual
-        weights = load_state_dict(str(checkpoint.path)).items()
-        tower.load_state_dict({name.removeprefix("visual."): w for name, w in weights if name.startswith("visual.")})
+        weights: Any = load_state_dict(str(checkpoint.path))
+        names = (name for name in weights if name.startswith("visual."))
+        tower.load_state_dict({name.removeprefix("visual."): weights[name] for name in names})
     except Exception:  # a layout that open_clip converts as it loads the whole model, or not weights at all
         return load_model(checkpoint).visual
     return tower.eval()
