@@ -54,11 +54,12 @@ def load_network(folder: Path, dtype: "torch.dtype", attention: str = "sdpa") ->
 
     logging.disable_progress_bar()
     try:
-        network, loading = AutoModelForImageTextToText.from_pretrained(
+        loaded: Any = AutoModelForImageTextToText.from_pretrained(
             folder, dtype=dtype, attn_implementation=attention, use_safetensors=True, output_loading_info=True
         )
     except (OSError, SafetensorError) as error:
         raise ModelError(f"The weights in {folder} cannot be read ({error}). Download them again") from None
+    network, loading = loaded
     if missing := sorted(loading["missing_keys"]):  # transformers has filled them with random numbers
         raise ModelError(f"The model in {folder} lacks {len(missing)} of its weights, such as {missing[0]}")
     return network.eval().requires_grad_(False)

@@ -16,19 +16,18 @@ TILE = 64
 
 
 def seeded_network(vocabulary: int, image_token: int, attention: str = "eager") -> Any:
-    from transformers import Idefics3Config, Idefics3ForConditionalGeneration
+    from transformers import AutoModelForImageTextToText, Idefics3Config
 
     sizes = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_attention_heads": 4, "num_hidden_layers": 2}
     config = Idefics3Config(
         vision_config=sizes | {"image_size": TILE, "patch_size": 16},
-        text_config=sizes | {"vocab_size": vocabulary, "num_key_value_heads": 2, "initializer_range": 0.2},
+        text_config=sizes
+        | {"vocab_size": vocabulary, "num_key_value_heads": 2, "pad_token_id": 2, "initializer_range": 0.2},
         scale_factor=2,
         image_token_id=image_token,
-        pad_token_id=2,
-        attn_implementation=attention,
     )
     torch.manual_seed(0)
-    return Idefics3ForConditionalGeneration(config).eval().requires_grad_(False)
+    return AutoModelForImageTextToText.from_config(config, attn_implementation=attention).eval().requires_grad_(False)
 
 
 def seeded_outputs(hardware: Hardware) -> np.ndarray:

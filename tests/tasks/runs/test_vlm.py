@@ -20,6 +20,7 @@ from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
 from capmill.storage.model_written import MARKER
 from capmill.storage.store import Store
+from capmill.tasks.inspect.report import write_report
 from capmill.tasks.runs.auto import choose
 from capmill.tasks.runs.caption import Captioner
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
@@ -82,6 +83,20 @@ def test_it_learns_captions_as_they_were_written_and_is_scored_beside_the_floors
     assert any("may have seen COCO and Flickr" in caveat for caveat in evaluation.caveats)
     tensors, _ = load_checkpoint(own.run("learnt"), "xe.safetensors")
     assert tensors and all("lora_" in name for name in tensors)
+
+
+def test_its_runs_are_swept_compared_reported_and_exported(own, server, capmill, tmp_path):
+    store = ["--store", own.root.url]
+    settings = [part for key, value in (QUICK | SHORT).items() for part in ("--set", f"{key}={value}")]
+    capmill("sweep", "--vary", "model=vlm", "--vary", "adapter.depth=0.5,1", *settings, *store)
+    swept = [run.name for run in own.runs() if run.name != "learnt"]
+    assert len(swept) == 2
+    assert "CIDEr" in capmill("compare", *swept, *store).stdout
+    write_report(own, own.snapshot(), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert swept[0] in page and "before training" in page and "may have seen COCO and Flickr" in page
+    capmill("export", "latest:vlm", tmp_path / "adapter", *store)
+    assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()
 
 
 def test_the_floor_is_what_the_model_writes_with_no_run(made):
