@@ -10,6 +10,7 @@ from .running import flows
 from .tables import print_table, shown
 
 if TYPE_CHECKING:
+    from ..storage.store import Store
     from ..tasks.build.summary import Summary
 
 
@@ -23,7 +24,9 @@ def build(
     ] = None,
     changes: SetOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why; write nothing.")] = False,
-    train: Annotated[bool, typer.Option("--train", help="Then train the default model and evaluate it.")] = False,
+    train: Annotated[
+        bool, typer.Option("--train", help="Then train the model that suits the data, and score it.")
+    ] = False,
     allow_shrink: Annotated[bool, typer.Option("--allow-shrink", help="Publish even if much is gone.")] = False,
     refit_concepts: Annotated[bool, typer.Option("--refit-concepts", help="Fit the concept model again.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Hash every shard, and remake damaged ones.")] = False,
@@ -51,9 +54,19 @@ def build(
         summary = cast("Summary", build_features(store, source, recipe, settings, chosen, training=training, **options))
     print_summary(summary)
     if train:
-        from .query import print_runs
+        _print_trained(request.store)
 
-        print_runs(request.store)
+
+def _print_trained(store: "Store") -> None:
+    from ..flows.project import DEFAULT_MODEL
+    from ..tasks.runs.evaluations import stored_evaluation
+    from ..tasks.runs.intent import TrainRequest, intend
+    from .query import print_runs
+
+    print_runs(store)
+    run = store.place_for_run(intend(TrainRequest(DEFAULT_MODEL, store)).record.run)
+    if run.exists() and (scores := stored_evaluation(run, "val")):
+        print("", *map(shown, [scores.headline(), *scores.caveats]), sep="\n")
 
 
 def print_summary(summary: "Summary") -> None:

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 
 def train(
-    model: Annotated[str, typer.Argument(help=f"One of: auto, vlm, {', '.join(CAPTIONERS)}; or yours as module:Class.")],
+    model: Annotated[
+        str, typer.Argument(help=f"One of: auto, vlm, {', '.join(CAPTIONERS)}; or yours as module:Class.")
+    ],
     store: StoreOption,
     name: Annotated[str | None, typer.Option(metavar="RUN", help="Default: from the data and settings.")] = None,
     preset: PresetOption = "small",

@@ -41,6 +41,7 @@ def test_the_wheel_holds_every_source_file_and_runs_the_demo(server, site, tmp_p
     assert done.stdout.startswith(str(site)) and "made up" in done.stderr
     for shown in ("40 images", "CIDEr", "a reference", "keywords", "capmill build PATH"):
         assert shown in done.stdout
+    assert re.search(r"flower\.jpg +A .*flower.*CC BY", done.stdout)
 
 
 def test_the_examples_of_extending_run(server, site, store, scenes, capmill, rows, tiny, tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from capmill.storage.snapshots import FORMAT
 from tests.small import flip_a_byte, shard_of
 
 
@@ -55,7 +56,7 @@ def test_status_shows_the_rest_of_a_store_with_a_damaged_run(store, capmill):
 
 def test_a_run_of_a_newer_format_is_not_called_damaged(store, capmill):
     record = store / "runs" / "tiny" / "run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": FORMAT + 1}))
     assert "Upgrade capmill" in capmill("status", "--store", store, fails=True).stderr
 
 
