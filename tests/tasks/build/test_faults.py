@@ -86,7 +86,9 @@ disk, other = Path(sys.argv[1], "disk"), Path(sys.argv[1])
 source = Source(other / "source", 10)
 before = build(other / "before")
 source.add(*range(10, 20))
-after, failures = build(other / "after"), 0
+# Splits depend on what a store held before, so the store to compare with grows in the same way.
+after = build(shutil.copytree(other / "before", other / "after"))
+failures = 0
 for room in range(0, 2**17, 4096):
     store = Path(shutil.copytree(other / "before", disk / "store"))
     (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - room))
