@@ -90,8 +90,7 @@ def gc(
     """Merge small shards, and delete what no kept snapshot or run needs."""
     from ..storage.cleanup import collect
     from ..storage.store import Store
-    from ..tasks.runs.stored import LATEST, find_run
+    from ..tasks.runs.stored import own_names
 
     opened = Store.at(store)
-    runs = [find_run(name, opened).name if name.partition(":")[0] == LATEST else name for name in run or []]
-    print(collect(opened, keep, runs, imports or [], dry_run))
+    print(collect(opened, keep, own_names(opened, run or []), imports or [], dry_run))

@@ -65,13 +65,13 @@ class Page:
         self.notes.append(f"{what}: {error}".replace(f"{self.store}/", ""))
 
 
-def gather(store: Store, snapshot: Snapshot, names: Sequence[str] | None, inspectors: Inspectors) -> Page:
+def gather(store: Store, snapshot: Snapshot, names: Sequence[str], inspectors: Inspectors) -> Page:
     """Without `names`, every run is listed and scored, and the newest few are shown in detail."""
 
     def ask(sql: str, parameters: Any = None) -> Rows:
         return query(store, sql, parameters, snapshot.number).to_pylist()
 
-    runs = [store.run(name) for name in dict.fromkeys(names)] if names else store.runs()
+    runs = [store.run(name) for name in names] if names else store.runs()
     gallery = Gallery(store, snapshot)
     dataset = describe_dataset(store, snapshot, ask, gallery)
     concepts = describe_concepts(store, snapshot, ask, gallery)

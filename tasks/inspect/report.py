@@ -15,6 +15,7 @@ from ...storage.outputs import check_output, write_output
 from ...storage.snapshots import Snapshot
 from ...storage.store import Store
 from ..runs.evaluations import is_current
+from ..runs.stored import own_names
 from .attention import explain
 from .audit import AuditSettings, audit
 
@@ -38,7 +39,7 @@ def write_report(
         raise DataError(f"{output} is not the name of a web page. Name a file that ends in .html")
     check_output(output, is_report)
     inspectors = Inspectors(partial(explain, store), is_current, partial(_audit, store, snapshot))
-    page = gather(store, snapshot, runs, inspectors)
+    page = gather(store, snapshot, own_names(store, runs or []), inspectors)
     path = write_output(output, render(page), is_report)
     totals = ", ".join(f"{count:,} {name.removesuffix('s' * (count == 1))}" for name, count in page.totals.items())
     return Written(path, f"Snapshot {snapshot.number} of {page.title}: {totals}.", page.notes, _scores(page))

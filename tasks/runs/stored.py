@@ -1,6 +1,6 @@
 """A stored run, brought back: how it is found, its settings, and its view of any snapshot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -27,17 +27,34 @@ LATEST = "latest"
 
 def find_run(name: str, store: Store | None) -> Run:
     """By its name in the store, as `latest` or `latest:MODEL`, or by the path of a run's folder."""
-    word, _, model = name.partition(":")
     in_store = store is not None and "/" not in name
-    if store and in_store and ":" not in name and store.place_for_run(name).exists():
-        return store.run(name)
-    if store and in_store and word == LATEST:
-        return latest_run(store, model)
+    if store and in_store and (_means_latest(name) or _has_run(store, name)):
+        return run_in(store, name)
     if (run := Run(Folder.at(name))).exists():
         return run
     if store and in_store:
         return store.run(name)
     raise DataError(f"{name} is not a run's folder. To use a run by its name, add --store DIR")
+
+
+def run_in(store: Store, name: str) -> Run:
+    """One of the store's own runs. A run that an earlier release let be called `latest` keeps its name."""
+    if _means_latest(name) and not _has_run(store, name):
+        return latest_run(store, model=name.partition(":")[2])
+    return store.run(name)
+
+
+def own_names(store: Store, names: Iterable[str]) -> list[str]:
+    """What the store calls these runs, each once."""
+    return list(dict.fromkeys(run_in(store, name).name for name in names))
+
+
+def _means_latest(name: str) -> bool:
+    return name.partition(":")[0] == LATEST
+
+
+def _has_run(store: Store, name: str) -> bool:
+    return ":" not in name and store.place_for_run(name).exists()
 
 
 def latest_run(store: Store, model: str = "") -> Run:

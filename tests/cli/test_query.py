@@ -54,6 +54,12 @@ def test_status_shows_the_rest_of_a_store_with_a_damaged_run(store, capmill):
     assert capmill("status", "--store", store, "--json").json()["runs"] == []
 
 
+def test_gc_deletes_once_a_run_that_is_named_twice(store, capmill):
+    assert "no finished fusion" in capmill("gc", "--store", store, "--delete-run", "latest:fusion", fails=True).stderr
+    done = capmill("gc", "--store", store, "--delete-run", "latest", "--delete-run", "tiny")
+    assert "and the runs tiny." in done.stdout and not (store / "runs" / "tiny" / "run.json").exists()
+
+
 def test_a_run_of_a_newer_format_is_not_called_damaged(store, capmill):
     record = store / "runs" / "tiny" / "run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": FORMAT + 1}))

@@ -30,6 +30,13 @@ def test_the_command_shows_the_runs_asked_for(trained, capmill, tmp_path):
     assert "<bdi>meta</bdi>" in page and "<bdi>dat</bdi>" not in page and str(trained.parent) not in page
 
 
+@pytest.mark.parametrize(("names", "shown"), [(["latest", "dat"], ["dat"]), (["latest:cm-meta"], ["meta"])])
+def test_latest_names_a_run(trained, tmp_path, names, shown):
+    store = Store.at(trained)
+    written = write_report(store, store.snapshot(), tmp_path / "report.html", names)
+    assert [row[0] for row in written.scores] == shown and "1 run." in written.headline
+
+
 def test_mistakes_are_named(trained, tmp_path):
     with pytest.raises(DataError, match="has no run 'best'"):
         open_store(trained).report(tmp_path / "report.html", ["best"])
