@@ -48,10 +48,10 @@ def test_import_directions(folder):
 
 def test_the_benchmarks_import_only_what_exists():
     names = {name for path in (ROOT / "benchmarks").glob("*.py") for name in imports(path, ())}
-    assert "capmill.training.inputs.InputLoader" in names
+    assert {"capmill.training.inputs.InputLoader", "benchmarks.harness.table"} <= names
     for name in sorted(names):
         top = name.partition(".")[0]
-        if top == "capmill":
+        if top in ("capmill", "benchmarks", "tests"):
             pkgutil.resolve_name(name)
         elif top != "detectron2":
             assert find_spec(top), name
