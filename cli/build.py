@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from .options import CodeOption, SetOption, StoreOption, names, pairs
-from .running import flows
+from .running import flows, progress
 from .tables import print_table, shown
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def build(
     """Bring a store up to date with a dataset."""
     from ..flows.recipes import make_request
     from ..tasks.build.build import build_here
+    from ..tasks.build.jobs import Workers
 
     settings = pairs(changes)
     chosen = None if stages is None else names(stages)
@@ -42,7 +43,9 @@ def build(
     # Made here too, so that a mistake is reported before a server starts.
     request = make_request(source, store, recipe, settings, chosen, dry_run=dry_run, **options)
     if dry_run:
-        print_summary(build_here(request))
+        with progress() as show:
+            summary = build_here(request, Workers(report=show))
+        print_summary(summary)
         return
     # A later build may have nothing to do.
     with flows(needs_torch=not request.store.numbers() and bool(request.stages & {"regions", "clip"})):

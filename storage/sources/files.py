@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,16 @@ MAX_TEXT_BYTES = 2 * 2**30
 QUERY_REMEDY = "For any other layout, set source.query to SQL that gives image and caption"
 # Those that cannot be decoded count too, so that they are rejected and not overlooked.
 PICTURE_SUFFIXES = (*SUFFIXES, ".jxl")
+_REPORTS = 1000  # of progress, about, however many files there are
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})(?:\.jpg)?", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|[A-Za-z][\w+]*:/")
 _HUB_SNAPSHOT = re.compile(r"(.+)/snapshots/[0-9a-f]{40}/.+")
+# Is told what is being read, how many of those are done, and of how many.
+type Progress = Callable[[str, int, int], None]
+
+
+def no_progress(things: str, done: int, total: int) -> None:
+    return
 
 
 def normal_name(name: str) -> str:
@@ -73,9 +80,12 @@ def leads_outside(name: str) -> bool:
 class Files:
     """Only what is listed here can be reached, so no name in a caption file leads out of the folder."""
 
-    def __init__(self, root: Folder, stats: dict[str, Stat], settings: SourceSettings) -> None:
+    def __init__(
+        self, root: Folder, stats: dict[str, Stat], settings: SourceSettings, progress: Progress = no_progress
+    ) -> None:
         self.root = root
         self.stats = stats
+        self.progress = progress
         self.encoding = settings.encoding
         self.follow_links = settings.follow_links
         listed = sorted(path for path, stat in stats.items() if not stat.repeat)
@@ -86,6 +96,18 @@ class Files:
         self.learnt: dict[str, Any] = {}
         self.opened: set[str] = set()
         self._last_parsed: dict[str, list[tuple[int, Any]]] = {}
+
+    def counted[Item](self, things: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """Gives the items, and tells the progress of each once it is done. One alone is not worth a count."""
+        if total < 2:
+            yield from items
+            return
+        self.progress(things, 0, total)
+        step = max(1, total // _REPORTS)
+        for done, item in enumerate(items, start=1):
+            yield item
+            if done % step == 0 or done == total:
+                self.progress(things, done, total)
 
     def matching(self, pattern: str) -> list[str]:
         """Files no more than two folders down whose own name matches, in any letter case."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched, chain
 
 import pyarrow as pa
 
@@ -26,6 +27,7 @@ from .splits import declare_splits
 
 MAX_CAPTION_CHARACTERS = 10_000
 _BATCH_IMAGES = 20_000
+_FILES_A_TASK = 32
 _WORD = re.compile(r"[^\W_]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -81,7 +83,7 @@ def _id_with_tar(image_id: str, item: Item) -> str:
 def _examine_files(listing: Listing, pictures: Files, store: Store, save_cache: bool) -> None:
     """Only files that were touched are read."""
 
-    def read(paths: list[str]) -> list[Examined | str]:
+    def read(paths: Sequence[str]) -> list[Examined | str]:
         return [_examine_file(pictures, path) for path in paths]
 
     waiting = [item for item in listing.items.values() if item.examined is None]
@@ -91,11 +93,10 @@ def _examine_files(listing: Listing, pictures: Files, store: Store, save_cache: 
         path: examined for path, (stamp, examined) in before.items() if stamps.get(path) == stamp
     }
     touched = sorted(stamps.keys() - found.keys())
-    batches = [touched[start : start + 32] for start in range(0, len(touched), 32)]
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1) if pictures.root.local else 16)
     try:
-        for batch, examined in zip(batches, pool.map(read, batches), strict=True):
-            found.update(zip(batch, examined, strict=True))
+        examined = chain.from_iterable(pool.map(read, batched(touched, _FILES_A_TASK)))
+        found.update(zip(touched, pictures.counted("pictures", examined, len(touched)), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)  # an outage stops the build now, and not after every file has met it
     for item in waiting:

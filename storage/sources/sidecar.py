@@ -49,7 +49,8 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     texts, records = beside(files), beside(files, (".json",))
     paths = [path for pairs in (texts, records) for found in pairs.values() for path in found]
     with ThreadPoolExecutor(16) as pool:
-        contents = dict(zip(paths, (map if files.root.local else pool.map)(files.text, paths), strict=True))
+        read_texts = (map if files.root.local else pool.map)(files.text, paths)
+        contents = dict(zip(paths, files.counted("caption files", read_texts, len(paths)), strict=True))
     per = settings.caption_per or _caption_per(contents[path].strip() for found in texts.values() for path in found)
     divided = 0
     for picture in files.pictures:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..errors import DataError
 from ..folder import Folder
 from ..model_written import model_written
-from .files import Files
+from .files import Files, Progress, no_progress
 from .settings import SourceSettings
 from .splits import SplitList, named_lists
 
@@ -18,7 +18,9 @@ class Source:
     split_lists: list[SplitList]  # those that `source.splits` names
 
 
-def open_source(location: Folder, settings: SourceSettings, skip: Folder | None = None) -> Source:
+def open_source(
+    location: Folder, settings: SourceSettings, skip: Folder | None = None, progress: Progress = no_progress
+) -> Source:
     """`location` is a dataset's folder or its caption file. `skip` is a folder inside it to leave out."""
     if not location.exists():
         raise DataError(f"The source {location} does not exist. Give a dataset's folder or its caption file")
@@ -34,12 +36,12 @@ def open_source(location: Folder, settings: SourceSettings, skip: Folder | None 
         if path == caption_file:
             raise DataError(f"{location} was written by a model, and is not read as captions until it is edited")
         stats.pop(path, None)
-    files = Files(root, stats, settings)
+    files = Files(root, stats, settings, progress)
     pictures = files
     if settings.images is not None:
         folder = Folder.at(settings.images)
         folder = folder if folder.exists() else root / settings.images
         if not folder.exists() or folder.is_file():
             raise DataError(f"source.images names {settings.images}, which is not a folder")
-        pictures = Files(folder, folder.walk(skip), settings)
+        pictures = Files(folder, folder.walk(skip), settings, progress)
     return Source(files, pictures, caption_file, named_lists(root, settings))

@@ -129,7 +129,7 @@ def _add_files(listing: Listing, files: Files, paths: list[str], settings: Sourc
     """Returns the tables that gave captions."""
     tables: list[Table] = []
     faults: dict[str, DataError] = {}
-    for path in paths:
+    for path in files.counted("tables", paths, len(paths)):
         try:
             tables += _tables_in(files, path, settings, listing)
         except DataError as error:

@@ -51,7 +51,8 @@ def read(files: Files, paths: list[str], settings: SourceSettings) -> Listing:
     splits = {mark and mark.split for mark in map(mark_of_file, paths)}
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
-        for tar, members in zip(paths, pool.map(members_of, paths), strict=True):
+        contents = files.counted("tars", pool.map(members_of, paths), len(paths))
+        for tar, members in zip(paths, contents, strict=True):
             for key, sample in _samples(tar, members, listing).items():
                 if len(sample.pictures) == 1:
                     _add(listing, files, tar, sample, splits, settings)

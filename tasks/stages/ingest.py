@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ...storage.folder import Folder
 from ...storage.sources import cache
+from ...storage.sources.files import Progress, no_progress
 from ...storage.sources.ingesting import read_source
 from ...storage.sources.settings import SourceSettings
 from ...storage.sources.source import open_source
@@ -27,7 +28,14 @@ class Ingest(Node):
         """Also makes every check that can stop the build, so that none comes after hours of work."""
         request = build.request
         settings = request.recipe.source
-        dataset = ingest(request.source, settings, build.store, save_cache=not request.dry_run, afresh=request.verify)
+        dataset = ingest(
+            request.source,
+            settings,
+            build.store,
+            save_cache=not request.dry_run,
+            afresh=request.verify,
+            progress=lambda things, done, total: workers.report(f"{self.name} {things}", done, total),
+        )
         dataset.check_rejects(settings.max_rejected)
         check_shrink(build, dataset)
         for node in build.graph:
@@ -36,10 +44,15 @@ class Ingest(Node):
 
 
 def ingest(
-    location: Folder, settings: SourceSettings, store: Store, save_cache: bool = True, afresh: bool = False
+    location: Folder,
+    settings: SourceSettings,
+    store: Store,
+    save_cache: bool = True,
+    afresh: bool = False,
+    progress: Progress = no_progress,
 ) -> Dataset:
     """If no file and no setting has changed, no file is opened, unless `afresh`."""
-    source = open_source(location, settings, skip=store.root)
+    source = open_source(location, settings, skip=store.root, progress=progress)
     state = cache.state_of(source, settings)
     found = None if afresh else cache.recall_ingested(store, state)
     if found is None:

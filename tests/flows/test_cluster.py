@@ -145,7 +145,7 @@ def test_local_workers_overlap_branches_on_loopback_and_leave_nothing_behind(
     monkeypatch.setattr(progress, "listeners", [look])
     settings = {"compute.cluster": 2, "compute.shard_rows": 8}
     build_features(str(tmp_path / "dask"), str(source), settings=settings, stages=[*TEXT, "sides:Left", "sides:Right"])
-    assert counts == {"clean": 16, "tag": 16, "left_side": 8, "right_side": 8}
+    assert counts == {"ingest pictures": 8, "clean": 16, "tag": 16, "left_side": 8, "right_side": 8}
     assert listening == {"127.0.0.1"} and len(workers) == 2
     assert not any(worker.is_running() for worker in workers) and "OMP_NUM_THREADS" not in os.environ
     build(source, tmp_path / "alone", TEXT)

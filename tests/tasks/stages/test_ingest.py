@@ -6,14 +6,28 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
+from capmill.flows.recipes import make_request
 from capmill.storage.errors import DataError
 from capmill.storage.folder import Folder
 from capmill.storage.sources import cache
 from capmill.storage.sources.settings import SourceSettings
 from capmill.storage.store import Store
+from capmill.tasks.build.build import build_here
+from capmill.tasks.build.jobs import Workers
 from capmill.tasks.stages.ingest import ingest
 from tests.small import flip_a_byte
-from tests.storage.sources.datasets import captions_of, column, layout, picture, pictures, read, reasons, tar, write
+from tests.storage.sources.datasets import (
+    captions_of,
+    column,
+    layout,
+    parquet,
+    picture,
+    pictures,
+    read,
+    reasons,
+    tar,
+    write,
+)
 
 VIEWS = {"images": 6, "regions": 6, "clip": 6, "image_concepts": 6, "captions": 0, "rejects": 0}
 TWENTY = {f"{number}.jpg": [f"Dog number {number}"] for number in range(20)}
@@ -27,6 +41,36 @@ def test_a_tenth_may_be_rejected(tmp_path, build, rows):
         ("0.jpg", "ingest", "the file is missing"),
         ("1.jpg", "ingest", "the file is empty"),
     ]
+
+
+def progress_of_ingest(source, store):
+    told = []
+    request = make_request(str(source), str(store), None, None, ["clean"])
+    build_here(request, Workers(report=lambda *progress: told.append(progress)))
+    return [progress for progress in told if progress[0].startswith("ingest")]
+
+
+def test_the_pictures_that_are_read_are_counted(tmp_path):
+    source = write(tmp_path / "source", layout("table-csv", TWENTY))
+    assert progress_of_ingest(source, tmp_path / "store") == [("ingest pictures", done, 20) for done in range(21)]
+    assert progress_of_ingest(source, tmp_path / "store") == []
+    write(source, {"0.jpg": picture(50), "1.jpg": picture(51)})
+    assert progress_of_ingest(source, tmp_path / "store")[-1] == ("ingest pictures", 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("things", "files_of"),
+    [
+        ("caption files", lambda n: {f"{n}.jpg": picture(n), f"{n}.txt": "A dog"}),
+        ("tars", lambda n: {f"{n}.tar": tar({f"{n}.jpg": picture(n), f"{n}.txt": b"A dog"})}),
+        ("tables", lambda n: {f"train-0000{n}-of-00003.parquet": parquet(image=[picture(n)], caption=["A dog"])}),
+    ],
+)
+def test_a_source_of_many_caption_files_or_archives_counts_them(things, files_of, tmp_path):
+    for number in range(3):
+        write(tmp_path / "source", files_of(number))
+    told = progress_of_ingest(tmp_path / "source", tmp_path / "store")
+    assert told[:4] == [(f"ingest {things}", done, 3) for done in range(4)]
 
 
 def test_more_than_a_tenth_names_the_cause_and_publishes_nothing(tmp_path, build):
