@@ -1,13 +1,20 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 CONDA_TOOL ?= $(shell command -v micromamba || command -v mamba || echo conda)
 BIN := .venv/bin
+REMEDY := Install Python $(PYTHON_VERSION), or say where it is: make PYTHON=/path/to/python$(PYTHON_VERSION)
 
 .PHONY: install install-paper demo serve test test-paper lint bench gpu-check lock
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capmill needs Python 3.11 or later: make PYTHON=...")'
+.venv/installed: pyproject.toml requirements.lock .python-version
+	@found=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2> /dev/null) || { \
+		echo "$(PYTHON) was not found. $(REMEDY)" >&2; exit 1; }; \
+	[ "$$found" = "$(PYTHON_VERSION)" ] || { \
+		echo "$(PYTHON) is Python $$found, but requirements.lock is for $(PYTHON_VERSION)," \
+			"the newest for which hdbscan and h5py have builds. $(REMEDY)" >&2; exit 1; }
+	@$(BIN)/python -V 2> /dev/null | grep -qF "Python $(PYTHON_VERSION)." || rm -rf .venv  # made by another Python
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
@@ -50,5 +57,5 @@ gpu-check: install
 	$(BIN)/python -m capmill.tasks.gpu_check
 
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --prerelease disallow \
+	uv pip compile pyproject.toml --extra dev --universal --python-version $(PYTHON_VERSION) --prerelease disallow \
 		--no-header --no-annotate --output-file requirements.lock

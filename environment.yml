@@ -5,9 +5,10 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.13
   - detectron2
   - pytorch>=2.9
-  - torchvision>=0.24
-  - pyarrow>=18  # PyPI's build loads the system's libstdc++, which may be too old for this PyTorch
+  - torchvision>=0.25
+  - pyarrow>=24  # PyPI's build loads the system's libstdc++, which may be too old for this PyTorch
+  - numpy>=2.3
   - pip
