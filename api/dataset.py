@@ -23,7 +23,7 @@ from ..storage.store import Store
 from ..training.data import Targets
 
 Feature = Literal["embedding", "grid", "patches", "regions", "boxes", "concepts", "tags", "picture"]
-Item = dict[str, Any]
+type Item = dict[str, Any]
 PADDING = -100  # of `words` and `tags`; PyTorch's losses ignore it
 
 # The table that holds each, and its column.

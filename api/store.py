@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ..tasks.inspect.audit import Audit
     from .dataset import CaptionDataset, Feature
 
-Location = str | os.PathLike[str]
-Parameters = Sequence[Any] | Mapping[str, Any] | None
+type Location = str | os.PathLike[str]
+type Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
 def open_store(location: Location, snapshot: int | str | None = None) -> "StoreReader":

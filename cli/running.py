@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-Show = Callable[[str, int, int], None]
+type Show = Callable[[str, int, int], None]
 _SECONDS_BETWEEN_LINES = 15
 
 

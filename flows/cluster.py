@@ -98,17 +98,17 @@ class Cluster(ExitStack):
 
         # Dask would otherwise listen on every interface.
         private = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        # A worker's own streams use its cores, so it takes one shard at a time.
-        options = private | {"nthreads": 1, "memory_limit": 0}
         # Dask would log each connection, and a traceback for an error that the build reports itself.
-        options["silence_logs"] = logging.CRITICAL
+        quiet: dict[str, Any] = {"silence_logs": logging.CRITICAL}
+        # A worker's own streams use its cores, so it takes one shard at a time.
+        options = private | quiet | {"nthreads": 1, "memory_limit": 0}
         workers = {
             number: {"cls": Nanny, "options": options | {"env": environment}}
             for number, environment in enumerate(_environments(self.setting))
         }
         before = dict(os.environ)
         scheduler = {"cls": Scheduler, "options": private}
-        started = self.enter_context(SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL))
+        started = self.enter_context(SpecCluster(workers, scheduler, **quiet))
         # Starting them sets OMP_NUM_THREADS=1 here too, which would slow the concepts and the training.
         for name in os.environ.keys() - before.keys():
             del os.environ[name]

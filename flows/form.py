@@ -5,11 +5,10 @@ choices guide the UI and bind nobody, so that `prefect deployment run -p` can na
 """
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema, with_config
 from pydantic.json_schema import SkipJsonSchema
-from typing_extensions import TypedDict
 
 from ..tasks.build.recipe import STAGES
 from ..tasks.runs.request import MODELS

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import httpx
 from prefect import get_run_logger, runtime
@@ -15,13 +15,12 @@ from prefect.states import Completed, Failed
 from ..tasks import markdown
 from .logs import worded
 
-Value = TypeVar("Value")
-Table = tuple[Sequence[str], Sequence[Sequence[Any]]]  # a header and rows
+type Table = tuple[Sequence[str], Sequence[Sequence[Any]]]  # a header and rows
 UP_TO_DATE = "Up to date"
 
 
 @dataclass
-class Outcome(Generic[Value]):
+class Outcome[Value]:
     value: Value  # what the flow returns
     headlines: list[str] = field(default_factory=list)  # these are also the state's message
     notes: list[str] = field(default_factory=list)

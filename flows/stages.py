@@ -23,8 +23,8 @@ from .cluster import Cluster
 from .retries import run_shard
 from .wrappers import Result, as_task
 
-Needs = Callable[[Dataset], Iterable[str]]  # the stages that will be needed for what was ingested
-Shards = Callable[[list[Job], Advance], Iterable[Done]]
+type Needs = Callable[[Dataset], Iterable[str]]  # the stages that will be needed for what was ingested
+type Shards = Callable[[list[Job], Advance], Iterable[Done]]
 log = logging.getLogger(__name__)
 
 

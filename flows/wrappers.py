@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, Generic, ParamSpec, cast
+from typing import Any, cast
 
 from prefect import Flow, flow, runtime, task
 from prefect.cache_policies import NO_CACHE
@@ -10,26 +10,24 @@ from prefect.states import Cancelled
 
 from ..tasks.build.step import Report
 from .logs import EXPLAINED, tidy_logs, worded
-from .outcome import Outcome, Value, conclude
+from .outcome import Outcome, conclude
 from .progress import Reporter
 from .registry import dataset_label
 from .retries import DELAYS, may_pass
-
-Parameters = ParamSpec("Parameters")
 
 
 class StoppedError(Exception):
     """A task gave up because its run is ending."""
 
 
-class Result(Generic[Value]):
+class Result[Value]:
     """Prefect draws an edge where a task is given what another returned. It walks through anything but a box."""
 
     def __init__(self, value: Value) -> None:
         self.value = value
 
 
-def as_flow(
+def as_flow[**Parameters, Value](
     name: str, action: Callable[[dict[str, Any]], str]
 ) -> Callable[[Callable[Parameters, Outcome[Value]]], Flow[Parameters, Value]]:
     """A flow that returns its outcome's value. A run is named for its `action`, which is given the parameters."""
@@ -52,7 +50,9 @@ def as_flow(
     return decorate
 
 
-def as_task(name: str, work: Callable[[Report], Value], after: Iterable[Result], subject: str = "") -> Result[Value]:
+def as_task[Value](
+    name: str, work: Callable[[Report], Value], after: Iterable[Result], subject: str = ""
+) -> Result[Value]:
     """Does the work in this thread, as a node of the run's graph with an edge from each of `after`."""
     title = " ".join(filter(None, (name, subject, f"({dataset_label()})")))
 

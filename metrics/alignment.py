@@ -8,7 +8,7 @@ from .coco import ImageId
 from .errors import MetricError
 from .image_names import ImageNames
 
-Captions = Sequence[tuple[ImageId, str]]
+type Captions = Sequence[tuple[ImageId, str]]
 
 
 @dataclass(frozen=True)

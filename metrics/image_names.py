@@ -9,7 +9,7 @@ from unicodedata import normalize
 from .coco import ImageId
 
 _COCO_FILE = re.compile(r"(?:COCO_[a-z]+[0-9]{4}_)?([0-9]{12})\.jpg")
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 
 
 class ImageNames:

@@ -132,7 +132,7 @@ def _ampersands(text: str) -> str:
     return re.sub("(?i)&amp;", "&", text)
 
 
-Rewrite = Callable[[str], str]
+type Rewrite = Callable[[str], str]
 RULES: list[tuple[str, Rewrite]] = [
     (r"(?i:c\+\+|[cf]#)", str),
     (rf"(?={FUSED})...(?P<next>(?i:not|..))", str),

@@ -10,7 +10,7 @@ from typing import Literal
 TAGS = ("NOUN", "VERB", "ADJ", "ADV", "PRON", "DET", "ADP", "NUM", "CONJ", "PRT", ".", "X")
 
 # Takes sentences as words with their case and punctuation, and gives one of `TAGS` for each word.
-Tagger = Callable[[list[list[str]]], list[list[str]]]
+type Tagger = Callable[[list[list[str]]], list[list[str]]]
 
 # `papers` deletes all punctuation. `facts` keeps the marks without which a caption would say something else.
 Rule = Literal["papers", "facts"]

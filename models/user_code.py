@@ -11,11 +11,9 @@ import sys
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
 
 from .errors import ModelError
 
-Base = TypeVar("Base")
 # The modules that the user named, with commas. In the environment, they reach the processes that we start.
 VARIABLE = "CAPMILL_CODE"
 _MODULE = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
@@ -46,7 +44,7 @@ def permit(names: Iterable[str], folder: str | os.PathLike[str] = ".") -> None:
             sys.path.append(place)
 
 
-def load(reference: str, base: type[Base]) -> type[Base]:
+def load[Base](reference: str, base: type[Base]) -> type[Base]:
     module, _, name = reference.partition(":")
     if not is_permitted(reference):
         raise ModelError(

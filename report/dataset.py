@@ -13,8 +13,8 @@ from ..storage.snapshots import Snapshot, Table
 from ..storage.store import Store
 from .pictures import LARGE, Gallery, Picture
 
-Rows = list[dict[str, Any]]
-Ask = Callable[..., Rows]  # from SQL over the page's snapshot, and its parameters
+type Rows = list[dict[str, Any]]
+type Ask = Callable[..., Rows]  # from SQL over the page's snapshot, and its parameters
 
 SAMPLES, BOXES, LEAST_SCORE = 8, 5, 0.3
 _MOST_BARS = 60

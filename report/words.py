@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from ..storage.snapshots import Snapshot
 from .pictures import LARGEST, Gallery, Picture, data_url
 
-Box = Sequence[float]  # left, top, right and bottom, in the original's pixels
+type Box = Sequence[float]  # left, top, right and bottom, in the original's pixels
 # Red, green, blue and opacity, from no attention to the most. The page's legend is drawn from it too.
 RAMP = ((8, 10, 50, 140), (190, 30, 110, 105), (255, 225, 30, 115))
 _CELLS = 64  # along a heat map's longer side

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from .errors import DataError
 
-Progress = Callable[[str, int, int], None]  # what is happening, bytes done, bytes in all
+type Progress = Callable[[str, int, int], None]  # what is happening, bytes done, bytes in all
 
 _CHUNK = 1 << 20
 _PAUSES = (1, 4, 15)  # seconds before each new try, when the last one brought nothing

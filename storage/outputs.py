@@ -11,9 +11,9 @@ from .errors import DataError
 from .folder import Folder
 from .keys import key_of
 
-Location = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 # For formats that carry a mark of capmill's: whether these bytes have it.
-Recognise = Callable[[bytes], bool]
+type Recognise = Callable[[bytes], bool]
 _LARGEST = 2**30
 
 

@@ -49,4 +49,4 @@ class ComputedFeatures:
         return shards.lookup(self.tables[kind].select(["key", *columns]), self.keys)
 
 
-Features = StoredFeatures | ComputedFeatures
+type Features = StoredFeatures | ComputedFeatures

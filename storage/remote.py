@@ -3,17 +3,16 @@
 import io
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import UnreachableError
 
-Answer = TypeVar("Answer")
 # Seconds before each new try. The store's own library has retried a few times within each.
 PAUSES = (1.0, 4.0)
 _CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
-def ask(path: str, request: Callable[[], Answer]) -> Answer:
+def ask[Answer](path: str, request: Callable[[], Answer]) -> Answer:
     """That a file is there, or is not, is an answer. Anything else is tried again, then raises `UnreachableError`."""
     pauses = list(PAUSES)
     while True:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import DataError
 from .schemas import ROWS_OF
@@ -11,7 +11,6 @@ from .shards import Shard
 
 FORMAT = 2
 MAX_SHRINK = 0.1  # the share of its images or captions that a store may lose unasked
-Record = TypeVar("Record")
 
 
 class NewerError(DataError):
@@ -70,7 +69,7 @@ class Snapshot:
         return cls(**fields, tables=read, notes=tuple(notes), fuller=None if fuller is None else tuple(fuller))
 
 
-def read_versioned(content: bytes, path: str, make: Callable[..., Record]) -> Record:
+def read_versioned[Record](content: bytes, path: str, make: Callable[..., Record]) -> Record:
     """A manifest or a run's record, once its format is known to be one that we read."""
     try:
         fields = json.loads(content)

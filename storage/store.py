@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -21,7 +20,6 @@ from .schemas import SCHEMAS
 from .snapshots import MAX_SHRINK, Snapshot, Table
 from .views import views_sql
 
-Result = TypeVar("Result")
 _MANIFEST = re.compile(r"(\d+)\.json")
 _OWN_NAMES = {"snapshots", "shards", "runs", "imports", "names", "cache", "views.sql", "report.html"}
 _CACHE = re.compile(r"cache/\w+\.(parquet|json)")
@@ -153,7 +151,7 @@ class Store:
         empty = SCHEMAS[table.kind].empty_table()
         return empty.select(columns or empty.column_names)
 
-    def with_repairs(self, table: Table, read: Callable[[Table], Result]) -> Result:
+    def with_repairs[Result](self, table: Table, read: Callable[[Table], Result]) -> Result:
         """A shard that was made again may have a new name, which the snapshots that runs pin do not know.
 
         Rows are keyed by content, so the latest table that was made in the same way serves as well.

@@ -28,7 +28,7 @@ _SENTENCES = (
 )
 
 # A part is a shape, its points on a square from -1 to 1, and its colour if that is not the thing's own.
-Part = tuple[str, list[tuple[float, float]], str | None]
+type Part = tuple[str, list[tuple[float, float]], str | None]
 
 
 def _star() -> list[Part]:

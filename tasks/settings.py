@@ -8,13 +8,11 @@ import typing
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from ..storage.errors import DataError
-
-Settings = TypeVar("Settings")
 
 # A store remembers its settings, so those that can name a file are made absolute.
 _PATHS = {"images", "splits", "weights", "pretrained", "config", "folder", "vlm.model"}
@@ -25,7 +23,7 @@ def to_dict(settings: Any) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(settings)))
 
 
-def from_dict(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
+def from_dict[Settings](kind: type[Settings], values: Mapping[str, Any]) -> Settings:
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
@@ -36,7 +34,7 @@ def from_dict(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
         raise DataError(f"The setting {key}{given}: {message}".replace("setting : ", "settings: ")) from None
 
 
-def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def override[Settings](settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """`changes` may be nested or dotted, and its values typed or text from a command line."""
     values = to_dict(settings)
     for key, value in flatten(changes):

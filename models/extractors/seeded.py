@@ -18,7 +18,7 @@ from .detr import Detr
 from .patches import PatchEncoder
 from .pixels import noise
 
-Check = Callable[[Hardware], np.ndarray]
+type Check = Callable[[Hardware], np.ndarray]
 _TEXTS = ("a dog runs", "a dog runs on the grass", "two people in a boat")
 
 

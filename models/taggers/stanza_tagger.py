@@ -1,5 +1,6 @@
 """Tags from Stanza, in any language that it has a model for."""
 
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +52,7 @@ class StanzaTagger:
         # Stanza refuses an empty sentence, and pads each batch to its longest, in the order given.
         order = sorted((n for n, words in enumerate(sentences) if words), key=lambda n: len(sentences[n]))
         tags: list[list[str]] = [[] for _ in sentences]
-        for start in range(0, len(order), _SENTENCES_A_CALL):
-            batch = order[start : start + _SENTENCES_A_CALL]
+        for batch in batched(order, _SENTENCES_A_CALL):
             document = self.pipeline([sentences[n] for n in batch])
             for n, sentence in zip(batch, document.sentences, strict=True):
                 tags[n] = [universal_tag(word.xpos if self.english else None, word.upos) for word in sentence.words]

@@ -1,6 +1,7 @@
 """The Meshed-Memory Transformer's file: the datasets `ID_features` and `ID_boxes` for each image."""
 
 from collections.abc import Iterable, Iterator
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,9 @@ def read_hdf5(path: Path, width: int) -> Iterator[ImageFeatures]:
             names = list(_image_names(file))
     except (OSError, RuntimeError) as error:
         raise damaged(str(path), error) from None
-    for start in range(0, len(names), _IMAGES_AN_OPENING):
+    for batch in batched(names, _IMAGES_AN_OPENING):
         with _h5py().File(path, "r") as file:
-            for name in names[start : start + _IMAGES_AN_OPENING]:
+            for name in batch:
                 yield _record(file, name, width)
 
 

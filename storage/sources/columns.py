@@ -11,7 +11,7 @@ from .cells import FLAGS, Captions, as_name, as_text, fold, is_set
 from .files import is_address, is_picture, last_part
 from .settings import SourceSettings
 
-Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
+type Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
 SAMPLE_ROWS = 100
 
 # Patterns over folded names. Of two that match, the earlier wins.

@@ -13,7 +13,7 @@ from .header import find_header
 from .settings import SourceSettings
 from .split_names import is_split
 
-Numbered = list[tuple[int, Any]]
+type Numbered = list[tuple[int, Any]]
 _WRAPPER = re.compile(r"data|dataset|annotations|images|captions|items|records|rows|samples|examples|results")
 _DEEPEST = 3
 

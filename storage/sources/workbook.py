@@ -20,7 +20,7 @@ MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_CELLS = 10_000_000
 _NOT_TEXT = object()
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, TypeError, SyntaxError, EOFError)
-Grid = dict[int, list[Any]]  # the rows that hold something, by number
+type Grid = dict[int, list[Any]]  # the rows that hold something, by number
 
 
 def sheets(files: Files, path: str, settings: SourceSettings) -> Iterator[Sheet]:

@@ -22,8 +22,8 @@ from ...storage.shards import Shard, to_table, write_shard
 from ...storage.store import Store
 from .step import ComputeSettings, Model, Report, Step, no_report
 
-Item = tuple[str, str]  # a key, and a picture's path, a caption's text, or the key again
-Advance = Callable[[int], None]  # is told of each batch's number of rows, from any thread
+type Item = tuple[str, str]  # a key, and a picture's path, a caption's text, or the key again
+type Advance = Callable[[int], None]  # is told of each batch's number of rows, from any thread
 _LIBRARIES = ("capmill", "torch", "open-clip-torch", "transformers", "openvino", "pillow", "hanta")
 _GPU_STREAMS = 8
 # PyTorch's allocator, CUDA itself, cuBLAS and cuDNN each say it in their own way.

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from weakref import WeakValueDictionary, ref
 
 import pyarrow as pa
@@ -19,8 +19,6 @@ from ..settings import from_dict, to_dict
 
 if TYPE_CHECKING:
     from ...models.device import Hardware
-
-Settings = TypeVar("Settings")
 
 # From a batch of captions or of keys, or an iterator of pictures, to columns with a value for each.
 Model = Callable[[Any], Mapping[str, Any]]
@@ -56,7 +54,7 @@ class ComputeSettings:
 
 
 @dataclass(frozen=True)
-class Step(ABC, Generic[Settings]):
+class Step[Settings](ABC):
     settings: Settings
     suffix: str = ""  # of the table's name, for a named feature set
     revision: str | None = None  # of the weights

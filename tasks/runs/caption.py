@@ -29,7 +29,7 @@ from .family import Written, family_of
 from .stored import StoredRun, decoding_settings, ensemble, home_of
 from .untrained import means_untrained, untrained_settings
 
-Location = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 _STEPS = {step.kind: step for step in (ClipImages, Regions, Patches, VlmTokens)}
 _AT_ONCE = 1024
 _ANYWHERE = Folder("")  # in which a path is absolute

@@ -14,7 +14,7 @@ from ..settings import to_dict
 from .floors import FLOORS
 from .stored import home_of
 
-Row = dict[str, Any]  # of `evaluations`
+type Row = dict[str, Any]  # of `evaluations`
 # In a TensorBoard file, the first event follows its length and that length's checksum.
 _LENGTH_BYTES, _EVENT_START = 8, 12
 

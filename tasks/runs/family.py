@@ -26,7 +26,7 @@ VLM = "vlm"
 # The settings that mean nothing to `vlm`.
 WORD_MODEL_SETTINGS = ("model", "vocabulary", "scst", "shuffled")
 
-Advance = Callable[[int], None]  # is told of each batch's number of pictures
+type Advance = Callable[[int], None]  # is told of each batch's number of pictures
 
 
 @dataclass(frozen=True)

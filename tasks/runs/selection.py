@@ -1,7 +1,7 @@
 """`--where`: the captions that an SQL condition chooses. It can only narrow a split."""
 
 import re
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from ...training.data import split_for_training
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-Selection: TypeAlias = pa.ChunkedArray  # of caption ids
+type Selection = pa.ChunkedArray  # of caption ids
 _FEWEST_IMAGES = 4
 _IDS = {"images": "image_id", "captions": "caption_id"}
 

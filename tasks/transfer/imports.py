@@ -63,7 +63,7 @@ def import_features(
         records = matching.records(paths, width)
         written = []
         with _removed_on_failure(store, f"imports/{view}"):
-            while batch := list(itertools.islice(records, _SHARD_ROWS)):
+            for batch in itertools.batched(records, _SHARD_ROWS):
                 written.append(shards.write_shard(store.root, f"imports/{view}", _rows(batch), IMPORTED))
                 report(view, len(matching.found), len(images))
             matching.check(store, allow_missing)
@@ -154,7 +154,7 @@ class _Matching:
             )
 
 
-def _rows(records: list[ImageFeatures]) -> pa.Table:
+def _rows(records: Sequence[ImageFeatures]) -> pa.Table:
     def numbers(classes: Classes | None) -> list[str] | None:
         return None if classes is None else list(map(str, classes.ids.tolist()))
 
