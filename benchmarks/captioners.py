@@ -33,7 +33,7 @@ from capmill.storage.shards import to_table
 from capmill.storage.store import Store
 from capmill.training.data import Targets
 from capmill.training.inputs import InputLoader
-from capmill.training.objectives import Batch, cross_entropy_objective, self_critical_objective
+from capmill.training.objectives import Batch, CrossEntropy, SelfCritical
 from capmill.training.presets import paper
 from capmill.training.processes import Processes
 from capmill.training.step import TrainStep, prepare
@@ -92,12 +92,12 @@ def ours(name: str, targets: Targets, batch: int) -> tuple[list[float], float]:
 
         return next_step
 
-    cross_entropy = stepping(cross_entropy_objective(targets, settings.xe, LONGEST))
+    cross_entropy = stepping(CrossEntropy(targets, settings.xe, LONGEST))
     cross_entropy_seconds = seconds_each(cross_entropy, 10, warm_up=4)
     with FlopCounterMode(display=False) as counter:
         cross_entropy()
     scst = replace(settings.scst, samples=SAMPLES, baseline="leave-one-out")
-    self_critical_seconds = seconds_each(stepping(self_critical_objective(targets, scst, STEPS - 1)), 3)
+    self_critical_seconds = seconds_each(stepping(SelfCritical(targets, scst, STEPS - 1)), 3)
 
     model.to(HARDWARE.dtype).eval().requires_grad_(False)  # as a finished run is loaded
     many, decode = inputs_for(12 * batch), DecodeSettings(beam=BEAM, max_words=STEPS - 1)

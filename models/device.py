@@ -30,16 +30,19 @@ class Hardware:
     device: torch.device  # a GPU always has its index, because the current one differs from thread to thread
     dtype: torch.dtype
     compile: bool = False  # whether training uses torch.compile
+    graphs: bool = False  # whether training replays CUDA graphs
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto", compile: bool = False) -> "Hardware":
+    def choose(
+        cls, device: str = "auto", precision: str = "auto", compile: bool = False, graphs: bool = True
+    ) -> "Hardware":
         """An NVIDIA GPU if one works, and bfloat16 wherever it is native: emulated, it is slower than float32."""
         chosen = _device(device)
         if precision == "auto":
             precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
         if chosen.type == "cuda":
             _configure_cuda()
-        return cls(chosen, getattr(torch, precision), compile)
+        return cls(chosen, getattr(torch, precision), compile, graphs and chosen.type == "cuda")
 
     def autocast(self) -> AbstractContextManager[object]:
         """Inside it, a model with float32 weights computes in this precision."""

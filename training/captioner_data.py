@@ -7,7 +7,7 @@ from ..models.captioners.vocabulary import sentence
 from .data import Targets
 from .inputs import InputLoader
 from .loop import TrainingData
-from .objectives import Objective, cross_entropy_objective, self_critical_objective
+from .objectives import CrossEntropy, Objective, SelfCritical
 from .predict import predict
 from .settings import TrainSettings
 
@@ -22,8 +22,8 @@ class CaptionerData(TrainingData):
 
     def objective(self, phase: str, settings: TrainSettings) -> Objective:
         if phase == "xe":
-            return cross_entropy_objective(self.targets, settings.xe, settings.decode.max_words)
-        return self_critical_objective(self.targets, settings.scst, settings.decode.max_words)
+            return CrossEntropy(self.targets, settings.xe, settings.decode.max_words)
+        return SelfCritical(self.targets, settings.scst, settings.decode.max_words)
 
     def validation_captions(self, model: Captioner, settings: TrainSettings, only: slice) -> dict[int, str]:
         predictions = predict([(model, self.validation)], settings.decode, only=only)

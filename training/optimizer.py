@@ -43,22 +43,39 @@ class Optimizer:
         self.adamw: Any = torch.optim.AdamW(
             groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
+        # On the device, so that a CUDA graph reads each step's rate, and not the one that it was recorded with.
+        device = self.weights[0].device
+        self.rate = torch.zeros((), device=device) if device.type == "cuda" else None
         self.average = AveragedModel(self.weights, multi_avg_fn=self._blend) if settings.average_steps else None
 
     def step(self, rate: float) -> Tensor:
         """Returns the gradient's norm, still on the device. If that is not finite, the weights are left as they are."""
+        self.set_rate(rate)
+        norm = self.update()
+        self.update_average()
+        return norm
+
+    def set_rate(self, rate: float) -> None:
+        value = rate if self.rate is None else self.rate.fill_(rate)
+        for group in self.adamw.param_groups:
+            group["lr"] = value
+
+    def update(self) -> Tensor:
+        """The part of a step that a CUDA graph can replay."""
         norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
         # The fused kernel takes these two as GradScaler gives them. It divides the gradient by the first, which
         # clips it with no extra pass, and skips the step if the second is 1, which needs no answer from the device.
         self.adamw.grad_scale = (norm / self.settings.max_gradient_norm).clamp(min=1)
         self.adamw.found_inf = (~norm.isfinite()).float()
         for group in self.adamw.param_groups:
-            group["lr"] = rate
+            group["capturable"] = self.rate is not None and torch.cuda.is_current_stream_capturing()
         self.adamw.step()
         self.adamw.zero_grad()
+        return norm
+
+    def update_average(self) -> None:
         if self.average:
             self.average.update_parameters(self.weights)
-        return norm
 
     @contextmanager
     def averaged_weights(self) -> Iterator[None]:

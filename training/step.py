@@ -1,11 +1,15 @@
 """One training step, on one device or several. It reads nothing back from the device."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
+from ..models.captioners.base import Captioner
 from ..models.captioners.layers import AddNorm, FeedForward
 from ..models.device import Hardware
-from .objectives import Batch, Figures, Objective
+from .graphs import Graphs, Outputs
+from .objectives import Batch, Figures, Objective, Prepared, Replayable
 from .optimizer import Optimizer
 from .processes import Processes
 from .settings import TrainSettings
@@ -38,6 +42,31 @@ class _Loss(nn.Module):
         return self.objective(self.model.train(), batch)
 
 
+class _ReplayedStep:
+    """A whole step, from the forward pass to the update, as one CUDA graph."""
+
+    def __init__(self, model: Captioner, objective: Replayable, optimizer: Optimizer, hardware: Hardware) -> None:
+        def work(prepared: Prepared) -> Iterator[Outputs]:
+            with hardware.autocast():
+                loss, figures = objective.loss(model.train(), prepared)
+            loss.backward()
+            yield figures | {"norm": optimizer.update()}
+
+        self.model = model
+        self.objective = objective
+        self.optimizer = optimizer
+        self.hardware = hardware
+        self.graphs = Graphs(work, hardware)
+
+    def __call__(self, batch: Batch, rate: float) -> tuple[Figures, Tensor]:
+        prepared, figures = self.objective.prepare(self.model, batch, self.hardware)
+        self.optimizer.set_rate(rate)
+        outputs = self.graphs(prepared)
+        self.optimizer.update_average()
+        norm = outputs.pop("norm")
+        return {**figures, **outputs}, norm
+
+
 class TrainStep:
     """The steps of one phase, for a model that `prepare` has placed."""
 
@@ -48,9 +77,15 @@ class TrainStep:
         self.processes = processes
         self.loss = processes.parallel(_Loss(model, objective))
         self.optimizer = Optimizer(model, settings)
+        self.replayed = None
+        may_replay = hardware.graphs and processes.world_size == 1 and isinstance(objective, Replayable)
+        if may_replay and isinstance(model, Captioner) and model.replayable:
+            self.replayed = _ReplayedStep(model, objective, self.optimizer, hardware)
 
     def __call__(self, batch: Batch, rate: float, counts: bool = True) -> tuple[Figures, Tensor]:
         """Returns the objective's figures and the gradient's norm. Unless the batch `counts`, it adds nothing."""
+        if self.replayed:
+            return self.replayed(batch, rate)
         with self.processes.explaining_a_lost_peer():
             with self.hardware.autocast():
                 loss, figures = self.loss(batch)

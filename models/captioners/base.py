@@ -22,6 +22,8 @@ class Captioner(nn.Module, ABC):
     uses_concepts: ClassVar[bool] = False
     uses_retrieval: ClassVar[bool] = False
     uses_tags: ClassVar[bool] = False
+    # Whether a CUDA graph may replay it. Its work must then depend on nothing but its tensors and their shapes.
+    replayable: ClassVar[bool] = False
 
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:
         """`words` is the size of the vocabulary, and `widths` has the width of each input that `reads` names."""

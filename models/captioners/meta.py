@@ -31,6 +31,7 @@ class MetaLayer(nn.Module):
 class Transformer(Captioner):
     """META over the visual encoder alone. A subclass adds encoders, which the decoder attends to first."""
 
+    replayable = True
     encoders: ClassVar[int] = 1
 
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:

@@ -87,6 +87,7 @@ class DualAttentionLayer(nn.Module):
 
 class PosCaptioner(Captioner):
     uses_tags = True
+    replayable = True
     layer: ClassVar[type[nn.Module]]
 
     def __init__(self, settings: ModelSettings, words: int, widths: dict[str, int]) -> None:

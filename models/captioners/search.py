@@ -4,7 +4,7 @@ A step reads a single number back from the device: how many images are done. The
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -138,6 +138,14 @@ def sample(
     stepper: Stepper, max_words: int, temperature: float = 1.0, greedy_first: bool = False
 ) -> list[list[list[int]]]:
     """A caption for each beam of each image. With `greedy_first`, the first always takes the likeliest word."""
+    *_, (drawn, _) = sampling_steps(stepper, max_words, temperature, greedy_first, drop_done=True)
+    return drawn_captions(drawn)
+
+
+def sampling_steps(
+    stepper: Stepper, max_words: int, temperature: float, greedy_first: bool, drop_done: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """After each step, the words so far, and which beams have ended. Only with `drop_done` is anything read back."""
     beams = stepper.beams
     images = torch.arange(stepper.images, device=stepper.device)
     same_beam = torch.arange(beams, device=stepper.device)
@@ -152,15 +160,20 @@ def sample(
         past_the_limit = ~ends & (step == max_words)
         drawn[images, :, step] = words.masked_fill(ended | past_the_limit, _NO_WORD)
         ended |= ends
+        yield drawn, ended
         if step == max_words:
             break
 
-        kept = _images_to_keep(ended.all(1))
+        kept = _images_to_keep(ended.all(1)) if drop_done else None
         if kept is not None and not len(kept):
             break
         stepper.advance(words, same_beam.expand_as(words), kept)
         if kept is not None:
             images, ended = images[kept], ended[kept]
+
+
+def drawn_captions(drawn: Tensor) -> list[list[list[int]]]:
+    """From the words of `sampling_steps`, each image's captions."""
     return [[[word for word in caption if word != _NO_WORD] for caption in image] for image in drawn.tolist()]
 
 

@@ -13,9 +13,10 @@ from ..device import to_device
 from .context import Context, LstmState
 from .vocabulary import START
 
-# A CPU compiles a kernel for each new shape, so sizes are rounded up to a few that recur.
-_WORDS_STEP = 32
-_GROUP_STEP = 8
+# Each new shape costs a CPU a compiled kernel and a GPU a recorded graph, so sizes are rounded up to a few that recur.
+# These are the steps for the number of words, and for the size of an image's group.
+_CPU_STEPS = (32, 8)
+_GPU_STEPS = (128, 32)
 
 
 class TeacherForcing(Context):
@@ -29,6 +30,8 @@ class TeacherForcing(Context):
     ) -> None:
         """`owners` is each caption's image. It does not decrease, and no image is left out."""
         super().__init__()
+        words_step, group_step = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
+        self.device = device
         self.owners = np.asarray(owners, np.int64)
         self.lengths = np.array([len(caption) for caption in captions])
         self.starts = self.lengths.cumsum() - self.lengths
@@ -38,14 +41,14 @@ class TeacherForcing(Context):
         positions = np.arange(len(targets)) - self.starts[caption_of_word]
         previous_words = np.where(positions == 0, START, np.roll(targets, 1))
         self.count = len(targets)
-        rows = round_up(self.count, _WORDS_STEP)
+        self.rows = rows = round_up(self.count, words_step)
         spare_rows = rows - self.count
 
         words_per_image = np.bincount(self.owners[caption_of_word])
         self.images = len(words_per_image)
         fullest_image = int(words_per_image.max())
         even_share = math.ceil(rows / self.images)
-        self.group_size = round_up(max(fullest_image, even_share), _GROUP_STEP)
+        self.group_size = round_up(max(fullest_image, even_share), group_step)
 
         # A slot is a place in the grouped layout. The spare rows take the first slots that no word needs.
         holds_word = (np.arange(self.group_size) < words_per_image[:, None]).ravel()
@@ -56,20 +59,20 @@ class TeacherForcing(Context):
         caption_of_slot = -1 - np.arange(len(holds_word))
         caption_of_slot[holds_word] = caption_of_word
 
-        self.words = to_device(np.pad(previous_words, (0, spare_rows)), device)
-        self.positions = to_device(np.pad(positions, (0, spare_rows)), device)
-        self.targets = to_device(targets, device)
-        self.caption_of_word = to_device(caption_of_word, device)
+        self.words = self.as_rows(previous_words)
+        self.positions = self.as_rows(positions)
+        self.targets = self.as_rows(targets)
         self.slot_of_row = to_device(slot_of_row, device)
         self.row_of_slot = to_device(row_of_slot, device)
         slots = to_device(caption_of_slot, device).view(self.images, self.group_size)
         same_caption = slots[:, :, None] == slots[:, None, :]
         self.causal_mask = same_caption.tril()[:, None]
 
-    def padded(self, values: Tensor) -> Tensor:
-        """Adds zeros for the spare rows to a tensor that has a row for each word."""
-        other_dimensions = (0, 0) * (values.ndim - 1)
-        return functional.pad(values, (*other_dimensions, 0, len(self.words) - self.count))
+    def as_rows(self, values: np.ndarray) -> Tensor:
+        """From a value for each word, to a tensor on the device with zeros for the spare rows."""
+        padded = np.zeros(self.rows, values.dtype)
+        padded[: self.count] = values
+        return to_device(padded, self.device)
 
     def group(self, x: Tensor) -> Tensor:
         slots = _RowsToSlots.apply(x, self.row_of_slot, self.slot_of_row)
@@ -95,7 +98,8 @@ class TeacherForcing(Context):
         for words in x.index_select(0, rows).split(running):
             hidden, cell = lstm(words, (hidden[: len(words)], cell[: len(words)]))
             outputs.append(hidden)
-        return self.padded(torch.cat(outputs).index_select(0, rows.argsort()))
+        in_order = torch.cat(outputs).index_select(0, rows.argsort())
+        return functional.pad(in_order, (0, 0, 0, self.rows - self.count))
 
 
 def round_up(number: int, step: int) -> int:

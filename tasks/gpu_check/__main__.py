@@ -6,6 +6,7 @@ import tempfile
 import traceback
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from ...models.errors import ModelError
 from .agreement import CPU, check_captioner
 from .outcome import Check, MismatchError
 from .pretrained import Network, check_network, seeded_networks
+from .replay import check_replay
 from .speed import PAPER_SIZES, TINY_SIZES, speed_rows
 from .whole_runs import check_processes, check_resuming
 
@@ -32,6 +34,9 @@ def checks_for(hardware: Hardware, networks: dict[str, Network]) -> dict[str, Ch
     if hardware.device.type == "cpu":
         checks["2 processes train as one"] = partial(check_processes, hardware, 2)
         return checks
+    if hardware.graphs:
+        for name, phase in product(("pos-dat", "cm-meta", "fusion"), ("xe", "scst")):
+            checks[f"{name}, {phase} as CUDA graphs"] = partial(check_replay, name, phase, precisions["float32"])
     checks["a run resumes on the CPU"] = partial(check_resuming, hardware, CPU)
     checks["a run of the CPU's resumes"] = partial(check_resuming, CPU, hardware)
     if hardware.device.type == "cuda" and (gpus := torch.cuda.device_count()) > 1:

@@ -22,6 +22,7 @@ COCO_VAL_IMAGES = 5000
 _MODEL = "pos-dat"
 _PAPER = paper(_MODEL, COCO_TRAIN_IMAGES, coco=True)
 _WARM_UP_STEPS = 3
+_STEPS_TO_RECORD_GRAPHS = 30
 _PHASE_NAMES = {"xe": "cross-entropy", "scst": "self-critical"}
 
 
@@ -39,7 +40,7 @@ PAPER_SIZES = Trial(
     _PAPER.model,
     Shapes(1024, 9487, {"regions": (36, 36, 2048)}),
     batches=(_PAPER.xe.batch, 256),
-    seconds=5,
+    seconds=3,
 )
 TINY_SIZES = Trial("tiny sizes, so that these figures say nothing of real speed", SMALL_MODEL, SMALL_DATA, (8,), 0.1)
 
@@ -54,13 +55,19 @@ def speed_rows(trial: Trial, hardware: Hardware) -> Iterator[str]:
             yield _training_row(trial, data, hardware, phase, batch)
     yield _validation_row(trial, data, hardware)
     if hardware.device.type == "cuda":
+        for phase in _PHASE_NAMES:
+            yield _training_row(trial, data, replace(hardware, graphs=False), phase, trial.batches[0])
         # Last, because it needs Triton and a C compiler, and nothing else does.
         for phase in _PHASE_NAMES:
-            yield _training_row(trial, data, replace(hardware, compile=True), phase, trial.batches[-1])
+            yield _training_row(trial, data, replace(hardware, compile=True), phase, trial.batches[0])
 
 
 def _training_row(trial: Trial, data: CaptionerData, hardware: Hardware, phase: str, batch: int) -> str:
-    work = _PHASE_NAMES[phase] + (", compute.compile" if hardware.compile else "")
+    work = _PHASE_NAMES[phase]
+    if hardware.compile:
+        work += ", compute.compile"
+    if hardware.device.type == "cuda" and not hardware.graphs:
+        work += ", no graphs"
     _reset_peak_memory(hardware.device)
     try:
         rate = _images_per_second(trial, data, hardware, phase, batch)
@@ -91,7 +98,7 @@ def _images_per_second(trial: Trial, data: CaptionerData, hardware: Hardware, ph
         norms[-1].item()  # waits for the device to finish
         return (time.perf_counter() - start) / steps
 
-    train(_WARM_UP_STEPS)
+    train(_STEPS_TO_RECORD_GRAPHS if hardware.graphs else _WARM_UP_STEPS)
     steps = max(2, round(trial.seconds / train(2)))
     return size / train(steps)
 

@@ -12,7 +12,7 @@ from capmill.models.captioners.vocabulary import END, START, UNKNOWN
 from capmill.models.device import Hardware
 from capmill.training import objectives
 from capmill.training.data import WORDS_PER_IMAGE, Targets
-from capmill.training.objectives import Batch, cross_entropy_objective, self_critical_objective
+from capmill.training.objectives import Batch, CrossEntropy, SelfCritical
 from capmill.training.optimizer import Optimizer, learning_rate
 from capmill.training.processes import Processes
 from capmill.training.settings import CrossEntropySettings, PhaseSettings, SelfCriticalSettings, TrainSettings
@@ -49,7 +49,7 @@ def random_targets(captions_per_image=(2,) * 6):
 
 def both_objectives():
     targets = random_targets()
-    return cross_entropy_objective(targets, SETTINGS.xe, 7), self_critical_objective(targets, SETTINGS.scst, 7)
+    return CrossEntropy(targets, SETTINGS.xe, 7), SelfCritical(targets, SETTINGS.scst, 7)
 
 
 def losses_of(model, objective, hardware):
@@ -112,7 +112,7 @@ def test_compiled_blocks_give_the_same_losses():
 def test_a_picture_with_thousands_of_captions_gives_a_few_of_them_to_each_step():
     targets, model, sizes = random_targets([5000, 2]), make("transformer"), []
     model.layers[0].register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[2].group_size))
-    loss, _ = cross_entropy_objective(targets, SETTINGS.xe, 20)(model, Batch(batch([0, 1]), IMAGES[:2], IMAGES[:2]))
+    loss, _ = CrossEntropy(targets, SETTINGS.xe, 20)(model, Batch(batch([0, 1]), IMAGES[:2], IMAGES[:2]))
     assert WORDS_PER_IMAGE - 20 < sizes[0] <= WORDS_PER_IMAGE
     assert loss.item() == pytest.approx(np.log(WORDS), rel=0.15)
     assert len({span.start for seed in range(600) for span in targets.spans_for_step(0, 20, seed)}) > 4990
@@ -122,7 +122,7 @@ def test_a_picture_with_thousands_of_captions_gives_a_few_of_them_to_each_step()
 def test_the_self_critical_gradient_leaves_alone_what_cannot_be_sampled():
     model, images = make("transformer", words=8), np.arange(3)
     targets = Targets(np.array([3, 4, END, 5, 6, END, 7, END]), None, np.array([0, 3, 6, 8]), np.arange(4))
-    objective = self_critical_objective(targets, SelfCriticalSettings(), 4)
+    objective = SelfCritical(targets, SelfCriticalSettings(), 4)
     objective(model, Batch(batch(images.tolist(), 8), images, images))[0].backward()
     assert model.classify.bias.grad[3:].all() and not model.classify.bias.grad[[START, UNKNOWN]].any()
 
