@@ -18,17 +18,20 @@ from ...storage.store import Store
 from ..build.dataset import Dataset
 from ..build.graph import Node
 from ..build.jobs import Workers, in_batches
-from ..build.step import unload
+from ..build.step import ComputeSettings, unload
 from ..build.summary import Work
 from ..settings import differences, to_dict
+from .clip import ClipCaptions
 
 if TYPE_CHECKING:
+    from ...models.concepts.fit import Lexicon
     from ..build.build import Build
     from ..build.draft import Draft
 
 MODEL, MEMBERS, VECTORS = "concept_model", "concept_members", "image_concepts"
 _NOT_FITTED = -2
 _LEFT_TRAIN = "images that it was fitted on have left the train split"
+_NO_RECORD = "the store does not record what it was fitted on"
 _SHARD_ROWS = 32768
 
 
@@ -37,13 +40,16 @@ class ConceptSettings:
     min_cluster_size: int | None = None  # unless set, it grows with the square root of the number of images
     selection: Literal["leaf", "eom"] = "leaf"  # eom, the Concept library's, puts most images in one concept
     use_captions: bool = False  # lets train captions shape the clusters, as well as name them
-    sample: int = 40_000  # the most train images to fit on
+    representation: Literal["bertopic", "concept"] = "bertopic"  # whose way of choosing exemplars and keywords
+    sample: int | None = 40_000  # the most train images to fit on; with none, all of them
     seed: int = 0
     max_drift: float = 0.25  # the share of train that may change before the model is fitted again
 
     def __post_init__(self) -> None:
-        if self.sample < 1 or (self.min_cluster_size is not None and self.min_cluster_size < 2):
-            raise ValueError("sample must be 1 or more, and min_cluster_size 2 or more")
+        if self.sample is not None and self.sample < 1:
+            raise ValueError("sample must be 1 or more")
+        if self.min_cluster_size is not None and self.min_cluster_size < 2:
+            raise ValueError("min_cluster_size must be 2 or more")
 
 
 class Concepts(Node):
@@ -67,7 +73,7 @@ class Concepts(Node):
                 return
             unload()
             workers.report(self.name, 0, count)
-            tables |= fit(store, tables, dataset, settings)
+            tables |= fit(build, draft)
             workers.report(self.name, count, count)
         else:
             tables |= {name: build.published[name] for name in (MODEL, MEMBERS)}
@@ -83,6 +89,8 @@ class Concepts(Node):
             draft.extend(VECTORS, assign(store, tables, missing, folder))
 
     def contradiction(self, build: "Build", dataset: Dataset, tables: Mapping[str, Table]) -> str | None:
+        if not _has_its_record(tables):
+            return _NO_RECORD
         if "clip" in tables and tables[MODEL].made_by["clip"] != tables["clip"].made_by:
             return "it was fitted on other CLIP features"
         if build.damaged([MEMBERS]):
@@ -105,13 +113,21 @@ def review(build: "Build", dataset: Dataset, wanted: dict, max_drift: float) -> 
     """The share of train that has changed since the model was fitted, and why it must be fitted now, if it must."""
     if MODEL not in build.published:
         return 0.0, "there is no model yet"
-    if changed := differences(build.published[MODEL].made_by, wanted):
+    if not _has_its_record(build.published):
+        return 0.0, _NO_RECORD
+    recorded = build.published[MODEL].made_by
+    settings = {"representation": "bertopic"} | recorded.get("settings", {})  # format 1 had no other
+    if changed := differences(recorded | {"settings": settings}, wanted):
         return 0.0, "; ".join(changed)
     fitted, train = _fitted_keys(build), set(train_keys(dataset))
     drift = len(fitted ^ train) / len(fitted | train)
     if _has_seen_held_out(build, dataset):
         return drift, _LEFT_TRAIN
     return drift, f"{drift:.0%} of train has changed" if drift > max_drift else None
+
+
+def _has_its_record(tables: Mapping[str, Table]) -> bool:
+    return MODEL in tables and MEMBERS in tables and "clip" in tables[MODEL].made_by
 
 
 def _fitted_keys(build: "Build") -> set[str]:
@@ -129,18 +145,25 @@ def _has_seen_held_out(build: "Build", dataset: Dataset) -> bool:
     return bool(len(dataset.images.filter(~in_train & among("image_id", were_train))))
 
 
-def fit(store: Store, tables: dict[str, Table], dataset: Dataset, settings: ConceptSettings) -> dict[str, Table]:
+def fit(build: "Build", draft: "Draft") -> dict[str, Table]:
     from ...models.concepts.fit import fit_concepts
 
+    store, recipe = build.store, build.request.recipe
+    tables, dataset = draft.tables, draft.dataset
+    settings = recipe.concepts
     train = train_keys(dataset)
     if not train:
         raise DataError("Concepts are fitted on the train split, which is empty. Check the split lists")
     keys = train[: settings.sample]  # keys are hashes, so this is a fair sample
     embeddings = read_vectors(store, tables["clip"], "embedding", keys)
     owner, caption_keys = _train_captions(dataset, keys)
-    words: list[list[str]] = [[] for _ in keys]
+    tokens_of: list[list[str]] = [[] for _ in keys]
     for index, tokens in zip(owner, lookup(store.read(tables["tokens"]), caption_keys)["tokens"], strict=True):
-        words[index].append(" ".join(tokens.as_py()))
+        tokens_of[index] += tokens.as_py()
+    if settings.representation == "concept":
+        words = _lexicon(tokens_of, tables["caption_clip"], recipe.compute, width=embeddings.shape[1])
+    else:
+        words = [" ".join(tokens) for tokens in tokens_of]
     points = None
     if settings.use_captions and len(owner):
         said = np.zeros_like(embeddings)
@@ -148,12 +171,17 @@ def fit(store: Store, tables: dict[str, Table], dataset: Dataset, settings: Conc
         points = _unit(embeddings + _unit(said))
     found = fit_concepts(
         embeddings,
-        [" ".join(captions) for captions in words],
+        words,
         points=points,
         min_cluster_size=settings.min_cluster_size,
         selection=settings.selection,
         seed=settings.seed,
     )
+    if settings.min_cluster_size and not found.by_density:
+        draft.notes.append(
+            f"HDBSCAN found no two clusters of {settings.min_cluster_size} or more among {len(keys):,} train pictures, "
+            "so k-means made the concepts. For smaller clusters, lower concepts.min_cluster_size."
+        )
     model = {
         "concept_id": range(len(found.matrix)),
         "keywords": found.keywords,
@@ -166,6 +194,20 @@ def fit(store: Store, tables: dict[str, Table], dataset: Dataset, settings: Conc
         MODEL: Table(MODEL, written.shards, made_by(settings, tables["clip"].made_by)),
         MEMBERS: store.write_table(MEMBERS, to_table(MEMBERS, members)),
     }
+
+
+def _lexicon(tokens_of: list[list[str]], caption_clip: Table, compute: ComputeSettings, width: int) -> "Lexicon":
+    """Each word of two characters or more, embedded by the model that embedded the captions."""
+    from ...models.concepts.fit import Lexicon
+
+    words = sorted({token for tokens in tokens_of for token in tokens if len(token) > 1})
+    if not words:
+        return Lexicon([], np.zeros((0, width), np.float32))
+    if compute.cluster:  # the device that was named is the workers', and this machine may have none
+        compute = ComputeSettings(device="cpu")
+    embeddings = ClipCaptions.that_made(caption_clip.made_by).embed_texts(words, compute)
+    unload()
+    return Lexicon(words, embeddings)
 
 
 def assign(store: Store, tables: dict[str, Table], keys: set[str], folder: str) -> Iterator[Shard]:

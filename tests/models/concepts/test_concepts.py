@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from capmill.models.concepts.fit import OUTLIER, fit_concepts
+from capmill.models.concepts.fit import OUTLIER, Lexicon, cluster, fit_concepts
 from capmill.models.concepts.vectors import concept_vectors
 
 THINGS = ["dog", "café", "boat", "собака"]
@@ -42,6 +42,28 @@ def test_concepts_keep_kinds_apart_and_are_named_by_them(count, options):
         assert OUTLIER not in found.clusters and len(found.matrix) == 4
 
 
+def test_the_concept_librarys_representation():
+    embeddings, _, kinds = blobs(240)
+    kept = (kinds != 0) | (np.arange(240) < 160)  # the first kind is the smallest
+    embeddings, kinds = embeddings[kept], kinds[kept]
+    means = np.stack([embeddings[kinds == kind].mean(0) for kind in range(4)])
+    vectors = np.concatenate([means, np.eye(32, dtype=np.float32)[:3]])
+    lexicon = Lexicon([*THINGS, "one", "two", "three"], vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    found, weights = checked(embeddings, lexicon, min_cluster_size=30, selection="eom")
+    assert found.by_density and np.bincount(found.clusters).tolist() == [60, 60, 60, 40]
+    assert [found.keywords[concept][0] for concept in weights.argmax(1)] == [THINGS[kind] for kind in kinds]
+    assert {len(keywords) for keywords in found.keywords} == {5}
+
+    distinct, places = np.unique(embeddings, axis=0, return_inverse=True)
+    densest = cluster(distinct, 30, "eom", seed=0).densest()[places]
+    assert 0 < densest.sum() < len(densest)
+    for concept, exemplars in enumerate(found.exemplars):
+        core = densest & (found.clusters == concept)
+        centre, direction = embeddings[core].mean(0), found.matrix[concept]
+        assert len(exemplars) == min(8, core.sum()) and core[exemplars].all()
+        assert direction / np.linalg.norm(direction) == pytest.approx(centre / np.linalg.norm(centre), abs=1e-5)
+
+
 def test_copies_change_nothing():
     embeddings, words, _ = blobs(60)
     once, _ = checked(embeddings, words)
@@ -52,13 +74,14 @@ def test_copies_change_nothing():
 def test_all_outliers_still_give_several_concepts():
     embeddings, words, _ = blobs(80, kinds=1, spread=1)
     found, vectors = checked(embeddings, words, min_cluster_size=39)
-    assert len(found.matrix) > 2 and np.bincount(vectors.argmax(1)).max() < 40
+    assert not found.by_density and len(found.matrix) > 2 and np.bincount(vectors.argmax(1)).max() < 40
 
 
 @pytest.mark.parametrize("rows", [[0], [0, 1], [0] * 30, [0, 1, 2] * 10])
 def test_a_handful_of_pictures_with_no_captions(rows):
-    found, _ = checked(blobs(4)[0][rows], [""] * len(rows))
-    assert not any(found.keywords)
+    for words in ([""] * len(rows), Lexicon([], np.zeros((0, 32), np.float32))):
+        found, _ = checked(blobs(4)[0][rows], words)
+        assert not any(found.keywords)
 
 
 def test_a_vector_is_the_same_in_any_batch():
