@@ -29,7 +29,7 @@ class Frozen:
     """A network in float32 on the CPU, whose `forward` takes tensors and returns a tensor or a tuple of them.
 
     `examples` are two or more sets of inputs. An axis may have any size later if its size differs between them. The
-    first is traced, and should have no such axis of size 1. The last checks the trace against the module.
+    first is exported, and must have no such axis of size 1. The last checks the export against the module.
     """
 
     module: nn.Module

@@ -22,14 +22,14 @@ from .quiet import errors_only
 
 log = logging.getLogger(__name__)
 
-_LAYOUT = 2  # is in the cache's key: raise it when `convert` or `write` makes something else
+_LAYOUT = 3  # is in the cache's key: raise it when `convert` or `write` makes something else
 _BLOB = "network.blob"
 _NOTES = "notes.json"
 _LARGEST_ERROR = 1e-2  # of a converted network in float32, relative to the length of the module's output
 
 
 class ConversionError(Exception):
-    """OpenVINO lacks one of a module's operations, or the trace does not compute what the module does."""
+    """OpenVINO lacks one of a module's operations, or its export does not compute what the module does."""
 
 
 def import_openvino() -> Any:
@@ -95,29 +95,29 @@ def _run(compiled: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def convert(module: nn.Module, examples: Sequence[tuple[Tensor, ...]], dtype: torch.dtype) -> np.ndarray:
-    """The bytes of the compiled network. A trace records one path through the code, so the last example checks it."""
+    """The bytes of the compiled network. An export records one path through the code, so the last example checks it."""
     openvino = import_openvino()
     shapes = [openvino.PartialShape(_common_shape(alike)) for alike in zip(*examples, strict=True)]
     threads = torch.get_num_threads()
     with torch.no_grad(), _quietly():
         expected = module(*examples[-1])
         try:
-            model = openvino.convert_model(module, example_input=examples[0], input=shapes)
+            model = openvino.convert_model(module, example_input=examples[0], input=shapes, dynamo=True)
             compiled = _core().compile_model(model, "CPU", _options(torch.float32, 1, threads))
             found = _run(compiled, examples[-1])
             if dtype != torch.float32:
                 compiled = _core().compile_model(model, "CPU", _options(dtype, 1, threads))
-        except Exception as error:  # the tracer and OpenVINO's front end each have several kinds
+        except Exception as error:  # torch.export and OpenVINO's front end each have several kinds
             raise ConversionError(" ".join(str(error).split())[-200:]) from error
     for ours, theirs in zip(found, (expected,) if isinstance(expected, Tensor) else expected, strict=True):
         if ours.shape != theirs.shape or not (ours - theirs).float().norm() <= _LARGEST_ERROR * theirs.float().norm():
-            raise ConversionError("its trace gives other results than the module")
+            raise ConversionError("its export gives other results than the module")
     return np.frombuffer(compiled.export_model().getbuffer(), np.uint8)
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The tracer warns of every branch, and reads every property of a module, some of which warn too."""
+    """Exporting and converting warn of things that a user can do nothing about."""
     root = logging.getLogger()
     handlers = list(root.handlers)
     try:

@@ -29,7 +29,7 @@ class Tower(nn.Module):
 
 
 def vlm_tower(name: str, revision: str) -> Frozen:
-    """Traced for one picture at a time: a tile's thousand patches already fill a CPU's matrix products."""
+    """Converted for one picture at a time: a tile's thousand patches already fill a CPU's matrix products."""
     network = load_network(find_model(name, revision).path, torch.float32)
     tile = network.config.vision_config.image_size
     return Frozen(Tower(network), [(torch.rand(1, 3, tile, tile),) for _ in range(2)])
