@@ -116,7 +116,8 @@ def test_of_two_processes_that_convert_at_once_both_succeed(cache, monkeypatch, 
 
     monkeypatch.setattr(sys.modules[__name__], "layers", overtaken)
     assert_right(network())
-    assert built == [0, 0] and len(list((cache / "networks").iterdir())) == 1 and not caplog.text
+    assert built == [0, 0] and len(list((cache / "networks").iterdir())) == 1
+    assert not [record for record in caplog.records if record.levelname != "DEBUG"]  # torch.export has a trace log
 
 
 @pytest.mark.parametrize("kind", [Branching, Unconvertible])
