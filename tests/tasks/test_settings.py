@@ -25,7 +25,7 @@ def test_paths_are_remembered_whole(tmp_path, monkeypatch):
     [
         (Recipe(), "region.size", "3", "nearest is regions.size"),
         (Recipe(), "language", "de", "nearest is source.language"),
-        (Recipe(), "clip.resize", "stretch", "clip.resize is 'stretch': it should be 'crop' or 'squash'"),
+        (Recipe(), "clip.resize", "stretch", "clip.resize is 'stretch': it should be 'crop', 'squash' or 'pad'"),
         (Recipe(), "regions.size", "big", "regions.size is 'big'"),
         (Recipe(), "regions.proposals", "5", "does not apply to the detr extractor"),
         (Recipe(), "source.val_share", "0.95", "leave some images for train"),

@@ -7,6 +7,7 @@ import pytest
 from capmill.api import Captioner, DataError
 from capmill.storage.cleanup import collect
 from capmill.storage.feature_files import WRITERS, Classes, ImageFeatures, read_features, write_features
+from capmill.storage.keys import key_of
 from capmill.storage.store import Store
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from capmill.tasks.transfer.exports import export_captions, export_features
@@ -91,7 +92,7 @@ def test_a_bad_import_is_named_and_leaves_nothing(bare, tmp_path, ids, cut, mess
 
 
 def test_what_a_killed_import_left_goes_only_by_name(bare):
-    (left := bare / "imports/regions/0.parquet").parent.mkdir(parents=True)
+    (left := bare / f"imports/regions/{key_of(b'a shard')}.parquet").parent.mkdir(parents=True)
     left.write_bytes(b"a shard")
     collect(Store.at(bare), 1)
     assert left.exists()
