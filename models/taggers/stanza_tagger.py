@@ -1,5 +1,6 @@
 """Tags from Stanza, in any language that it has a model for."""
 
+import pickle
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ..device import Hardware
 from ..errors import ModelError
 from ..weights import local_weights
+from .stanza_files import converted_copy
 
 # The table of Petrov, Das and McDonald for the Penn Treebank's tags.
 _PENN = {
@@ -43,10 +45,9 @@ class StanzaTagger:
     """`folder` holds Stanza's `resources.json` and models. Without one they come from its hub, once."""
 
     def __init__(self, language: str, folder: Path | None, hardware: Hardware) -> None:
-        self.pipeline = _load(language, folder, hardware)
-        settings = self.pipeline.processors["pos"].config
-        self.revision = local_weights(Path(settings["model_path"])).revision
-        self.english = settings["lang"] == "en"
+        self.pipeline, model_file = _load(language, folder, hardware)
+        self.revision = local_weights(model_file).revision
+        self.english = self.pipeline.processors["pos"].config["lang"] == "en"
 
     def __call__(self, sentences: list[list[str]]) -> list[list[str]]:
         # Stanza refuses an empty sentence, and pads each batch to its longest, in the order given.
@@ -64,23 +65,31 @@ def universal_tag(penn: str | None, dependencies: str) -> str:
     return _FROM_PENN.get(penn or "") or _FROM_DEPENDENCIES.get(dependencies, "X")
 
 
-def _load(language: str, folder: Path | None, hardware: Hardware) -> Any:
+def _load(language: str, folder: Path | None, hardware: Hardware) -> tuple[Any, Path]:
+    """The pipeline, and the tagger's file as Stanza gave it."""
     try:
         import stanza
+        from stanza.resources.common import DEFAULT_MODEL_DIR
     except ImportError:
         raise ModelError("The Stanza tagger needs stanza, which is not installed. Run: pip install stanza") from None
-    source: dict[str, Any] = {"download_method": "reuse_resources"}
-    if folder is not None:
-        source = {"dir": str(folder), "download_method": None}
-    try:
-        pipeline = stanza.Pipeline(
+
+    def pipeline_from(models: Path, download_method: Any) -> Any:
+        return stanza.Pipeline(
             language,
+            dir=str(models),
+            download_method=download_method,
             processors="tokenize,pos",
             tokenize_pretokenized=True,
             device=str(hardware.device),
-            logging_level="ERROR",
-            **source,
+            logging_level="CRITICAL",
         )
+
+    home = folder or Path(DEFAULT_MODEL_DIR)
+    try:
+        try:
+            pipeline = pipeline_from(home, None if folder else "reuse_resources")
+        except pickle.UnpicklingError:  # The files are here by now, but this PyTorch refuses their format.
+            pipeline = pipeline_from(converted_copy(home, language), None)
         if "pos" not in pipeline.processors:
             raise ValueError("this language has no part-of-speech model")
     except Exception as error:  # Stanza raises its own errors, and those of its HTTP library and of torch
@@ -89,4 +98,5 @@ def _load(language: str, folder: Path | None, hardware: Hardware) -> Any:
             f"Stanza's tagger for {language!r} could not be loaded from {folder or 'its hub'} ({cause}). "
             f"Check the language, or name a folder filled by stanza.download({language!r}, model_dir=FOLDER)"
         ) from error
-    return pipeline
+    loaded_file = Path(pipeline.processors["pos"].config["model_path"])
+    return pipeline, home / loaded_file.relative_to(pipeline.dir)

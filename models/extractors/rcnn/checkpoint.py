@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ...errors import ModelError
+from ...legacy_torch import is_legacy, read_legacy
 
 # All that a pickled dictionary of arrays refers to, under NumPy 1 and 2.
 _ARRAY_PARTS = {
@@ -52,6 +53,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 def _read(path: Path) -> dict[str, Any]:
     if path.suffix == ".safetensors":
         return load_file(path)
+    if is_legacy(path):
+        return read_legacy(path)
     if path.suffix == ".pkl" and not zipfile.is_zipfile(path):
         with path.open("rb") as file:
             return _ArrayUnpickler(file, encoding="latin1").load()

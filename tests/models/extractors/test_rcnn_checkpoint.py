@@ -8,6 +8,7 @@ from torch import nn
 
 from capmill.models.errors import ModelError
 from capmill.models.extractors.rcnn.checkpoint import load_strictly, read_weights
+from tests.models.test_legacy_torch import save_legacy
 
 
 def model():
@@ -29,7 +30,7 @@ def zoo_pickle(protocol):
     [
         *(("zoo.pkl", zoo_pickle(protocol)) for protocol in (2, 4, 5)),
         ("trained.pth", lambda weights, path: torch.save({"model": weights, "iteration": 7}, path)),
-        ("old.bin", lambda weights, path: torch.save(weights, path, _use_new_zipfile_serialization=False)),
+        ("old.bin", save_legacy),
         ("saved.pkl", torch.save),
         ("model.safetensors", save_file),
     ],
@@ -50,7 +51,9 @@ class Touches:
 
 
 @pytest.mark.parametrize("name", ["model.pkl", "model.pth", "model.bin"])
-@pytest.mark.parametrize("save", [torch.save, lambda value, path: path.write_bytes(pickle.dumps(value, 2))])
+@pytest.mark.parametrize(
+    "save", [torch.save, save_legacy, lambda value, path: path.write_bytes(pickle.dumps(value, 2))]
+)
 def test_a_file_never_runs_code(tmp_path, name, save):
     save({"model": Touches(tmp_path / "ran")}, tmp_path / name)
     with pytest.raises(ModelError, match="cannot be read as plain weights"):

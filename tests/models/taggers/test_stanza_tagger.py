@@ -3,12 +3,16 @@ import shutil
 import sys
 
 import pytest
+import torch
 
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
 from capmill.models.taggers import stanza_tagger
+from capmill.models.taggers.stanza_files import converted_copy
 from capmill.models.taggers.stanza_tagger import StanzaTagger
 from capmill.models.text import TAGS
+from capmill.models.weights import local_weights
+from tests.small import files
 
 from .tiny_stanza import stanza_folder as stanza_folder
 
@@ -36,6 +40,25 @@ def test_english_goes_by_penn_tags_in_the_order_given(tagger, monkeypatch, sente
 def test_other_languages_go_by_universal_dependencies_tags(stanza_folder):
     tags = StanzaTagger("de", stanza_folder, CPU)([["There", "picks", "up", "two", "while", "wow"]])
     assert tags == [["PRON", "VERB", "ADP", "NUM", "CONJ", "X"]]
+
+
+def test_the_revision_is_that_of_stanzas_own_file_which_stays_as_it_is(tagger, stanza_folder):
+    model = stanza_folder / "en/pos/tiny.pt"
+    assert tagger.revision == local_weights(model).revision
+    assert model.read_bytes() == (stanza_folder / "tiny.pt").read_bytes()
+
+
+def test_word_vectors_are_converted_too_once_and_again_when_they_change(stanza_folder, tmp_path):
+    folder = shutil.copytree(stanza_folder, tmp_path / "copy")
+    (folder / "resources.json").write_text(json.dumps({"english": {"alias": "en"}}))
+    (folder / "en/pretrain").mkdir()
+    for words in (2, 3):
+        torch.save({"emb": torch.ones(words)}, folder / "en/pretrain/words.pt", _use_new_zipfile_serialization=False)
+        copy = converted_copy(folder, "English")
+        assert torch.load(copy / "en/pretrain/words.pt", weights_only=True)["emb"].tolist() == [1] * words
+    written = files(copy)
+    assert files(converted_copy(folder, "English")) == written
+    assert written.keys() == {"resources.json", "en/pos/tiny.pt", "en/pretrain/words.pt"}
 
 
 def test_nothing_to_tag(tagger):
