@@ -82,6 +82,19 @@ class TensorReader:
             return shards.tensors(file.read_row_group(number, columns, use_threads=False), self.column)
 
 
+class TensorLookup(TensorReader):
+    """A tensor column for whichever of a table's keys are asked for."""
+
+    def __init__(self, store: Store, table: Table, column: str) -> None:
+        keys = store.read(table, ["key"])["key"].to_pylist()
+        super().__init__(store, table, column, keys)
+        self.place_of = {key: place for place, key in enumerate(keys)}
+
+    def __call__(self, keys: Sequence[str]) -> list[np.ndarray]:
+        (matrices,) = self.stream([np.array([self.place_of[key] for key in keys])])
+        return matrices
+
+
 def _matches(store: Store, table: Table, keys: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray, Any, Any]]:
     """For each shard that holds any of the keys: their places among the keys, their rows, it, and its footer."""
 

@@ -13,7 +13,7 @@ from ..device import Hardware
 from ..weights import Weights, hub_file, local_weights
 from .detr_stock import Saved, detr_body, detr_heads, detr_positions, grid_of
 from .pixels import squash
-from .regions import Regions, choose_boxes
+from .regions import Regions, choose_boxes, pool
 
 _LIBRARIES = ("transformers", "timm")
 _SMALLEST_SIDE = 224
@@ -62,6 +62,7 @@ class Detr:
         exact = Hardware(hardware.device, torch.float32)
         self.positions = accelerate(detr_positions, saved, hardware=exact, libraries=_LIBRARIES)
         self.heads = accelerate(detr_heads, saved, hardware=exact, libraries=_LIBRARIES)
+        self.classes: list[str] = self.heads.notes["labels"]
 
     def __call__(self, images: Iterable[Image]) -> list[Regions]:
         # Padding would make features depend on an image's neighbours, so only equal sizes share a batch.
@@ -93,26 +94,7 @@ class Detr:
         corners = torch.cat([centre - half, centre + half], dim=-1).clamp(0, 1)
         return Regions(
             (corners * torch.tensor(original * 2)).numpy(),
-            [self.heads.notes["labels"][label] for label in labels[kept].tolist()],
+            [self.classes[label] for label in labels[kept].tolist()],
             scores[kept].numpy(),
             pool(maps, corners.to(maps.device)).half().cpu().numpy(),
         )
-
-
-def pool(maps: Tensor, corners: Tensor) -> Tensor:
-    """The mean of (channels, rows, columns) over each box, a cell counting by how much of it is inside.
-
-    `corners` is (boxes, 4) as fractions of the picture. Returns (boxes, channels).
-    """
-
-    def overlap(low: Tensor, high: Tensor, cells: int) -> Tensor:
-        edges = torch.linspace(0, 1, cells + 1, device=maps.device)
-        low = low.clamp(max=1 - 1e-3)
-        high = torch.maximum(high, low + 1e-3)
-        inside = (torch.minimum(high[:, None], edges[1:]) - torch.maximum(low[:, None], edges[:-1])).clamp(min=0)
-        return inside / inside.sum(1, keepdim=True)
-
-    rows = overlap(corners[:, 1], corners[:, 3], maps.shape[1])
-    columns = overlap(corners[:, 0], corners[:, 2], maps.shape[2])
-    shares = (rows[:, :, None] * columns[:, None, :]).flatten(1)
-    return shares @ maps.flatten(1).T

@@ -104,9 +104,10 @@ class _Batches:
             return [table for part in in_batches(batch, self.size) for table in self.run(part)]
         # Pictures are decoded as the model asks for them, so that only one is held at its full size.
         pictures = (_picture(self.job.pictures, *item) for item in batch)
+        keys, values = map(list, zip(*batch, strict=True))
         try:
-            columns = self.model(pictures if step.reads == "images" else [caption for _, caption in batch])
-            table = to_table(step.schema, {"key": [key for key, _ in batch], **columns})
+            columns = self.model(step.feed(keys, pictures) if step.reads == "images" else values)
+            table = to_table(step.schema, {"key": keys, **columns})
             self.advance(len(batch))
             return [table]
         except UnreadableError as error:

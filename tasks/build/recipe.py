@@ -33,7 +33,7 @@ class FeatureSet:
 
 @dataclass(frozen=True)
 class Recipe:
-    stages: tuple[str, ...] = ("clean", "tag", "regions", "clip", "concepts")
+    stages: tuple[str, ...] = ("clean", "tag", "regions", "clip", "concepts", "patches")
     extra: tuple[str, ...] = ()  # stages of one's own, as module:Class, which run besides those
     source: SourceSettings = field(default_factory=SourceSettings)
     clean: CleanSettings = field(default_factory=CleanSettings)
@@ -62,7 +62,9 @@ class Recipe:
         sets = {"": FeatureSet(self.regions, self.clip, self.patches)}
         sets |= {f"_{name}": feature_set for name, feature_set in self.sets.items()}
         steps: list[Step] = [Clean(self.clean), tag_step(self.tag, self.source.language)]
-        steps += [regions_step(each.regions, suffix) for suffix, each in sets.items() if each.regions]
+        for suffix, each in sets.items():
+            patches = "patches" + (suffix if each.patches else "")
+            steps += [regions_step(each.regions, suffix, patches_name=patches)] if each.regions else []
         for suffix, each in sets.items():
             steps += [ClipImages(each.clip, suffix), ClipCaptions(each.clip, suffix)] if each.clip else []
         steps += [Patches(each.patches, suffix) for suffix, each in sets.items() if each.patches]

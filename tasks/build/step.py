@@ -4,7 +4,7 @@ import gc
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from weakref import WeakValueDictionary, ref
@@ -126,6 +126,10 @@ class Step[Settings](ABC):
     def resolved(self) -> Self:
         """With its weights found, and downloaded if need be. Raises if the step could not load."""
         return replace(self, revision=self.find_revision())
+
+    def feed(self, keys: list[str], pictures: Iterator[Any]) -> Any:
+        """What the model of a step that reads images is called with."""
+        return pictures
 
     def check(self, captions: list[str]) -> None:
         """Raises if this step should not run on a dataset with captions like these."""

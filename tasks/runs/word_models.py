@@ -1,6 +1,7 @@
 """The family of captioners that learn from nothing, and speak from a word list."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,7 +48,11 @@ class WordModels(Family):
 
     def preset(self, name: str, images: int, train: Split | None = None, gpu: bool = False) -> TrainSettings:
         coco = train is not None and train.snapshot.coco
-        return PRESETS[name](self.model, max(1, images), coco, _caption_lengths(train) if train else None, gpu)
+        settings = PRESETS[name](self.model, max(1, images), coco, _caption_lengths(train) if train else None, gpu)
+        if train and "patches" not in train.snapshot.tables:  # CLIP's grid is the next best
+            sees = tuple("grid" if sight == "patches" else sight for sight in settings.model.sees)
+            return replace(settings, model=replace(settings.model, sees=sees))
+        return settings
 
     def feature_kinds(self, settings: TrainSettings) -> list[str]:
         """Concepts and retrieved words are found from CLIP's embedding."""

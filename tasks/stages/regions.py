@@ -1,15 +1,19 @@
 """Region features. A new extractor is a module with `find_weights` and a `Detector`, and a line in `EXTRACTORS`."""
 
 import pkgutil
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from ...models import user_code
+from ...storage.features import TensorLookup
 from ...storage.snapshots import Table
+from ...storage.store import Store
 from ..build.step import ComputeSettings, Model, Step, load_once
 from ..settings import from_dict
+from .patches import Patches
 
 DETR = "facebook/detr-resnet-50"
 _BOTTOM_UP_MIN_SIZE = 16  # the original extractor's TEST.RPN_MIN_SIZE
@@ -44,6 +48,8 @@ class RegionSettings:
     config: str | None = None  # Faster R-CNN: detectron2's YAML file, for weights of one's own
     proposals: int | None = None  # Faster R-CNN
     min_size: int | None = None  # Faster R-CNN: drops proposals with a shorter side, in the original's pixels
+    # DETR: the patches inside each box, or its own ResNet's. Unless set, a store keeps what it has, or takes patches
+    features: Literal["patches", "detector"] | None = None
 
     def __post_init__(self) -> None:
         if user_code.is_reference(self.extractor):
@@ -57,6 +63,8 @@ class RegionSettings:
                 raise ValueError(f"{name} does not apply to the {self.extractor} extractor")
         if self.min_size is not None and (self.extractor != "faster-rcnn" or self.min_size < 0):
             raise ValueError("min_size is for the faster-rcnn extractor, and must be 0 or more")
+        if self.features == "patches" and self.extractor != "detr":
+            raise ValueError("features=patches is for the detr extractor")
         if not 64 <= self.options["size"] <= 2048 or not 0 <= self.threshold <= 1:
             raise ValueError("size must be from 64 to 2048, and threshold from 0 to 1")
 
@@ -96,6 +104,11 @@ class Regions(Step[RegionSettings]):
     @classmethod
     def that_made(cls, made_by: Mapping[str, Any]) -> "Regions":
         settings = made_by["settings"]
+        if "patches" in made_by:
+            patches = Patches.that_made(made_by["patches"])
+            return PooledRegions(from_dict(RegionSettings, settings), revision=made_by["revision"], patches=patches)
+        if settings["extractor"] == "detr":
+            settings = {"features": "detector", **settings}
         if settings["extractor"] == "faster-rcnn":
             settings = {"min_size": 0, **settings}
         return regions_step(from_dict(RegionSettings, settings), revision=made_by["revision"])
@@ -136,11 +149,66 @@ class Regions(Step[RegionSettings]):
 
     def load(self, compute: ComputeSettings) -> Model:
         detector = self.detector(compute)
+        return lambda images: _columns(detector(images))
 
-        def detect(images: Iterator[Any]) -> dict[str, Any]:
-            found = detector(images)
-            columns = {name: [getattr(regions, name) for regions in found] for name in found[0]._fields}
-            return columns | {"boxes": [boxes.tolist() for boxes in columns["boxes"]]}
+
+@dataclass(frozen=True)
+class PooledRegions(Regions):
+    """DETR's boxes, with features that are pooled from the `patches` table."""
+
+    patches_name: str = "patches"
+    patches: Patches | None = None  # what made that table
+    store: Store | None = field(default=None, compare=False)
+    table: Table | None = field(default=None, compare=False)  # a picture that is in no store has its patches computed
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (self.patches_name,)
+
+    @property
+    def made_by(self) -> dict[str, Any]:
+        return super().made_by | {"patches": self.patches and self.patches.made_by}
+
+    def in_store(self, store: Store) -> Any:
+        last = store.latest()
+        published = last.tables.get(self.name) if last else None
+        if self.settings.features or not published or "patches" in published.made_by:
+            return self
+        keeps_its_own = published.imported or published.made_by["settings"]["extractor"] == "detr"
+        return Regions(self.settings, self.suffix) if keeps_its_own else self
+
+    def given(self, store: Store, tables: Mapping[str, Table]) -> Self:
+        table = tables[self.patches_name]
+        return replace(self, patches=Patches.that_made(table.made_by), store=store, table=table)
+
+    def feed(self, keys: list[str], pictures: Iterator[Any]) -> Any:
+        return zip(keys, pictures, strict=True)
+
+    @cached_property
+    def stored_grids(self) -> TensorLookup | None:
+        return TensorLookup(self.store, self.table, "grid") if self.store and self.table else None
+
+    def load(self, compute: ComputeSettings) -> Model:
+        from ...models.extractors.pooled_regions import pooled_regions
+
+        assert self.patches
+        stored = self.stored_grids
+        encode = None if stored else self.patches.load(compute)
+        detector = self.detector(compute)
+
+        def detect(keyed_pictures: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+            sizes, grids = {}, []
+
+            def pictures() -> Iterator[Any]:
+                for key, picture in keyed_pictures:
+                    sizes[key] = picture.size
+                    if encode:
+                        grids.extend(encode([picture])["grid"])
+                    yield picture
+
+            found = detector(pictures())
+            each = zip(found, sizes.values(), stored(list(sizes)) if stored else grids, strict=True)
+            return _columns([pooled_regions(regions, size, grid, detector.classes) for regions, size, grid in each])
 
         return detect
 
@@ -165,8 +233,19 @@ class OwnRegions(Regions):
         return load_once(OwnDetector, self.settings.extractor, self.revision, compute.hardware())
 
 
-def regions_step(settings: RegionSettings, suffix: str = "", revision: str | None = None) -> Regions:
-    return (OwnRegions if user_code.is_reference(settings.extractor) else Regions)(settings, suffix, revision)
+def regions_step(
+    settings: RegionSettings, suffix: str = "", revision: str | None = None, patches_name: str = "patches"
+) -> Regions:
+    if user_code.is_reference(settings.extractor):
+        return OwnRegions(settings, suffix, revision)
+    if settings.extractor == "detr" and settings.features != "detector":
+        return PooledRegions(settings, suffix, revision, patches_name)
+    return Regions(settings, suffix, revision)
+
+
+def _columns(found: Sequence[Any]) -> dict[str, Any]:
+    columns = {name: [getattr(regions, name) for regions in found] for name in found[0]._fields}
+    return columns | {"boxes": [boxes.tolist() for boxes in columns["boxes"]]}
 
 
 def _named(name: str) -> Any:

@@ -10,9 +10,10 @@ from torchvision.ops import box_iou
 from capmill.models.accelerator_cpu import Compiled
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
-from capmill.models.extractors.detr import Detr, find_weights, input_size, pool
+from capmill.models.extractors.detr import Detr, find_weights, input_size
 from capmill.models.extractors.detr_stock import Body, Heads, Positions
 from capmill.models.extractors.pixels import Normalize
+from capmill.models.extractors.regions import pool
 from capmill.tasks.stages.regions import DETR
 
 
