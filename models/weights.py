@@ -4,9 +4,12 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .errors import ModelError
+
+# For `from_pretrained`, which would otherwise fetch compiled kernels from the hub and run them, at no fixed revision.
+TRANSFORMERS_OPTIONS: dict[str, Any] = {"use_kernels": False, "output_loading_info": True}
 
 
 class Weights(NamedTuple):

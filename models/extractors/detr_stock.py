@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..accelerator import Frozen
 from ..errors import ModelError
 from ..quiet import errors_only
-from ..weights import Weights, cause_of
+from ..weights import TRANSFORMERS_OPTIONS, Weights, cause_of
 from .pixels import Normalize, noise
 
 _MEAN = (0.485, 0.456, 0.406)
@@ -116,7 +116,7 @@ def _load(folder: Path) -> Any:
     logging.disable_progress_bar()
     try:
         with errors_only("transformers"):  # which would print a table of the batch norms' unused counters
-            loaded: Any = DetrForObjectDetection.from_pretrained(folder, output_loading_info=True, dtype="float32")
+            loaded: Any = DetrForObjectDetection.from_pretrained(folder, dtype="float32", **TRANSFORMERS_OPTIONS)
     except Exception as error:  # whatever the folder holds, it is not that
         raise _not_a_detr(folder, cause_of(error)) from error
     detector, report = loaded

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
-from ..weights import Weights, cause_of, hub_file, hub_weights, local_weights
+from ..weights import TRANSFORMERS_OPTIONS, Weights, cause_of, hub_file, hub_weights, local_weights
 
 if TYPE_CHECKING:
     import torch
@@ -55,7 +55,7 @@ def load_network(folder: Path, dtype: "torch.dtype", attention: str = "sdpa") ->
     logging.disable_progress_bar()
     try:
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=dtype, attn_implementation=attention, use_safetensors=True, output_loading_info=True
+            folder, dtype=dtype, attn_implementation=attention, use_safetensors=True, **TRANSFORMERS_OPTIONS
         )
     except (OSError, SafetensorError) as error:
         raise ModelError(f"The weights in {folder} cannot be read ({error}). Download them again") from None
