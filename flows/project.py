@@ -27,7 +27,7 @@ NIGHTLY = "0 3 * * *"
 _COMPARED = {"models": ["pos-dat", "cm-meta", DEFAULT_MODEL], "train_model": {"pos-dat": {"model.sees": "regions"}}}
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "coco": _COMPARED,
-    "coco-paper": {"recipe": "paper", "models": ["pos-dat"], "preset": "paper", "schedule": "off"},
+    "coco-paper": {"recipe": "paper", "models": ["pos-dat", "cm-meta"], "preset": "paper", "schedule": "off"},
     "flickr30k": _COMPARED,
 }
 

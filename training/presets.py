@@ -35,7 +35,7 @@ def length_limit(lengths: np.ndarray | None) -> int:
 
 
 def paper(model: str, images: int, coco: bool, lengths: np.ndarray | None = None, gpu: bool = False) -> TrainSettings:
-    """docs/models.md marks the values that the papers leave out, which are ours."""
+    """docs/reproduce.md lists the values that the papers leave out, which are ours."""
     if model.startswith("cm-"):
         return TrainSettings(
             model=ModelSettings(sees=("embedding",), layers=3, cpu_attention="plain"),

@@ -16,13 +16,14 @@ from .regions import Regions, pool
 WHOLE_PICTURE = "whole picture"
 # A captioner never magnifies a channel that varies far less than the others, and these few would be drowned out.
 _EMPHASIS = 4
+_USUAL_WIDTH = 2048  # which `import`, and the other tools that read exported regions, take for granted
 
 
 def pooled_regions(found: Regions, size: tuple[int, int], tokens: np.ndarray, classes: Sequence[str]) -> Regions:
     """`size` is the picture's width and height, and `tokens` its square grid, row by row, as (patches, channels).
 
     A region's features are the mean of its tokens, its corners and area as fractions of the picture, and its score in
-    the place of its class. The whole picture displaces the least confident box, so the count stays the same.
+    the place of its class, and then zeros. The whole picture displaces the least confident box.
     """
     side = math.isqrt(len(tokens))
     if side * side != len(tokens):
@@ -38,4 +39,6 @@ def pooled_regions(found: Regions, size: tuple[int, int], tokens: np.ndarray, cl
     areas = (corners[:, 2:] - corners[:, :2]).prod(1, keepdims=True)
     is_of_class = np.array(labels)[:, None] == np.array([WHOLE_PICTURE, *classes])
     described = _EMPHASIS * np.hstack([corners, areas, is_of_class * scores[:, None]])
-    return Regions(boxes, labels, scores, np.hstack([means, described]).astype(np.float16))
+    features = np.hstack([means, described]).astype(np.float16)
+    spare_channels = max(0, _USUAL_WIDTH - features.shape[1])
+    return Regions(boxes, labels, scores, np.pad(features, ((0, 0), (0, spare_channels))))

@@ -103,7 +103,8 @@ def test_the_run_shows_its_graph_its_progress_and_its_outcome(project, wait_for,
     assert [stage[key] for key in found["root_node_ids"]] == ["ingest"] and len(parents) == len(stage)
     assert parents == {
         "ingest": set(),
-        **{branch: {"ingest"} for branch in ("clean", "regions", "clip", "blur")},
+        **{branch: {"ingest"} for branch in ("clean", "patches", "clip", "blur")},
+        "regions": {"patches"},
         "tag": {"clean"},
         "vocabulary": {"clean"},
         "concepts": {"clean", "clip"},

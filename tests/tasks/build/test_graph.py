@@ -25,7 +25,7 @@ def test_the_edges_follow_from_the_tables():
         "ingest": [],
         "clean": ["ingest"],
         "tag": ["clean"],
-        "regions": ["ingest"],
+        "regions": ["patches"],
         "clip": ["ingest"],
         "patches": ["ingest"],
         "vocabulary": ["clean"],
