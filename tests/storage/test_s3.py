@@ -171,7 +171,8 @@ def test_an_outage_is_tried_again_and_never_taken_for_bad_data(fault, bucket, pr
     source.add(50)
     upload(source, place)
     before = (store.root / "shards").walk()
-    for failing in ("50.jpg", "captions.token", "/shards/tokens/", "/shards/images/", "cache/files.parquet"):
+    # Ingest's files come first: once it has ended, the next build does not read them again.
+    for failing in ("50.jpg", "captions.token", "cache/files.parquet", "/shards/images/", "/shards/tokens/"):
         proxy.fault = lambda method, path, failing=failing: fault if method == "GET" and failing in path else None
         with pytest.raises(UnreachableError, match="cannot be reached"):
             build(None, store)
