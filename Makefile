@@ -35,8 +35,10 @@ demo: install
 serve: install
 	$(BIN)/capmill serve
 
+# A file's tests share fixtures, and some follow one another, so each file stays with one worker.
+# Each worker has one thread, so that two fit on two cores.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-paper: install-paper
 	CAPMILL_REQUIRE_DETECTRON2=1 .conda/bin/python -m pytest -m detectron2 tests/models tests/tasks/stages/test_paper_recipe.py

@@ -34,9 +34,8 @@ def _tagger_files(folder: Path, language: str) -> list[Path]:
     resources = json.loads((folder / _RESOURCES).read_bytes())
     language = language.strip().lower()
     language = resources.get(language, {}).get("alias", language)
-    return sorted(
-        file.relative_to(folder) for part in _TAGGER_PARTS for file in (folder / language / part).glob("*.pt")
-    )
+    files = (file for part in _TAGGER_PARTS for file in (folder / language / part).glob("*.pt"))
+    return sorted(file.relative_to(folder) for file in files)
 
 
 def _convert(file: Path, target: Path) -> None:

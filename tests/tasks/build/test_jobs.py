@@ -1,6 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import pytest
 import torch
@@ -38,7 +39,7 @@ class Cramped(Clean):
 
 def run(step, folder):
     items = tuple((f"{number:02}", f"Word {number}.") for number in range(40))
-    done = run_job(Job(step, items, Store.at(folder), Folder.at(folder), ComputeSettings(batch=16)))
+    done = run_job(Job(step, items, Store.at(folder), Folder.at(folder), ComputeSettings("cpu", batch=16)))
     return shards.read(Folder.at(folder), done.shard.path).to_pydict()
 
 
@@ -60,6 +61,33 @@ def test_other_errors_are_not_taken_for_a_lack_of_memory(tmp_path):
     with pytest.raises(RuntimeError, match="shapes differ"):
         run(step, tmp_path)
     assert step.sizes == [16]
+
+
+@dataclass(frozen=True)
+class Abreast(Clean):
+    """Cleans captions only if two batches are under way at once, and notes the threads that torch has in each."""
+
+    together: threading.Barrier = field(default_factory=lambda: threading.Barrier(2))
+    threads: list = field(default_factory=list)
+    uses_torch = True
+
+    def load(self, compute):
+        clean = super().load(compute)
+
+        def model(captions):
+            self.together.wait(300)
+            self.threads.append(torch.get_num_threads())
+            return clean(captions)
+
+        return model
+
+
+def test_each_core_runs_batches_of_its_own_and_the_rows_keep_their_order(tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    step = Abreast(CleanSettings())
+    assert run(step, tmp_path) == run(Clean(CleanSettings()), tmp_path)
+    assert step.threads == [1] * 4 and torch.get_num_threads() == 2
 
 
 def test_threads_that_ask_at_once_load_one_model():
