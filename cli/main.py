@@ -75,10 +75,16 @@ class _ToStandardError(logging.Handler):
         print(_harmless(record.getMessage()), file=sys.stderr)
 
 
+def _skip_the_last_collection() -> None:
+    """Not with Triton, which parts of torch import: its bindings would print every object that is left as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # Importing torch and Prefect makes many objects, which the collector would walk again and again, and at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe or a file gets every character. A terminal gets its own encoding, with escapes for what that lacks.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")

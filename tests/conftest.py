@@ -156,6 +156,7 @@ def capmill(tmp_path_factory):
         command = [sys.executable, "-m", "capmill.cli", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}))
         assert bool(done.returncode) == fails and "Traceback" not in done.stderr, done.stdout + done.stderr
+        assert "nanobind: leaked" not in done.stderr
         return Finished(command, done.returncode, done.stdout, done.stderr)
 
     return run
