@@ -57,19 +57,22 @@ def build(
         summary = cast("Summary", build_features(store, source, recipe, settings, chosen, training=training, **options))
     print_summary(summary)
     if train:
-        _print_trained(request.store)
+        _print_trained(request.store, compute_changes(settings))
 
 
-def _print_trained(store: "Store") -> None:
+def _print_trained(store: "Store", compute: dict[str, Any]) -> None:
+    """The device is among what decides a run's default sizes, and so its name."""
     from ..flows.project import DEFAULT_MODEL
     from ..tasks.runs.evaluations import stored_evaluation
     from ..tasks.runs.intent import TrainRequest, intend
     from .query import print_runs
 
-    print_runs(store)
-    run = store.place_for_run(intend(TrainRequest(DEFAULT_MODEL, store)).record.run)
+    run = store.place_for_run(intend(TrainRequest(DEFAULT_MODEL, store, changes=compute)).record.run)
     if run.exists() and (scores := stored_evaluation(run, "val")):
         print("", *map(shown, [scores.headline(), *scores.caveats]), sep="\n")
+        print(f"Caption new pictures with: capmill caption {run.name} PICTURE --store {shlex.quote(str(store))}")
+    else:
+        print_runs(store)
 
 
 def print_summary(summary: "Summary") -> None:

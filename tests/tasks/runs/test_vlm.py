@@ -99,6 +99,17 @@ def test_its_runs_are_swept_compared_reported_and_exported(own, server, capmill,
     assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()
 
 
+def test_a_build_that_trains_ends_with_one_score_and_the_next_command(made, server, capmill, rows, tmp_path):
+    for split, seeds in (("train", range(3)), ("val", range(3, 5))):
+        draw(tmp_path / "photos" / split, seeds)
+    store = tmp_path / "store"
+    options = ["--stages", "clean", "--set", f"vlm.model={made.model}", "--set", "compute.device=cpu"]
+    printed = capmill("build", tmp_path / "photos", "--store", store, "--train", *options).stdout
+    ((run, cider),) = rows(store, "SELECT run, value FROM scores WHERE metric = 'CIDEr'")
+    assert f"{run} on 2 val images: CIDEr {cider:.3f}" in printed and "the untrained model" in printed
+    assert printed.endswith(f"capmill caption {run} PICTURE --store {store}\n") and "val CIDEr" not in printed
+
+
 def test_the_floor_is_what_the_model_writes_with_no_run(made):
     captioner = Captioner("learnt", made.store.root.url, settings=FLOAT32)
     snapshot = made.store.snapshot()
