@@ -78,8 +78,8 @@ class TrainStep:
         self.loss = processes.parallel(_Loss(model, objective))
         self.optimizer = Optimizer(model, settings)
         self.replayed = None
-        may_replay = hardware.graphs and processes.world_size == 1 and isinstance(objective, Replayable)
-        if may_replay and isinstance(model, Captioner) and model.replayable:
+        may_replay = hardware.graphs and processes.world_size == 1
+        if may_replay and isinstance(objective, Replayable) and isinstance(model, Captioner) and model.replayable:
             self.replayed = _ReplayedStep(model, objective, self.optimizer, hardware)
 
     def __call__(self, batch: Batch, rate: float, counts: bool = True) -> tuple[Figures, Tensor]:
