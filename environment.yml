@@ -11,4 +11,5 @@ dependencies:
   - torchvision>=0.25
   - pyarrow>=24  # PyPI's build loads the system's libstdc++, which may be too old for this PyTorch
   - numpy>=2.3
+  - setuptools<82  # detectron2's model zoo imports pkg_resources, which later versions lack
   - pip
