@@ -34,7 +34,7 @@ def imports(path, namespace=("capmill",)):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
+@pytest.mark.parametrize("folder", sorted(MAY_IMPORT))
 def test_import_directions(folder):
     found = [(path, name) for path in (ROOT / folder).rglob("*.py") for name in imports(path)]
     assert found
