@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,3 +98,14 @@ def test_a_dataset_gives_the_pictures_themselves(tmp_path, build):
     source.draw(item["image_id"], 99)
     with pytest.raises(api.DataError, match="has changed since this snapshot"):
         small[0]
+
+
+def test_a_loaders_worker_that_is_not_forked_gives_the_same_items():
+    """From Python 3.14 on, a worker gets the dataset as a pickle on Linux too."""
+    store = api.open_store(Path(__file__).parents[1] / "storage" / "format_1" / "store")
+    dataset = store.dataset("train", ["embedding", "grid", "regions", "boxes"], min_count=1)
+    here = api.collate([dataset[index] for index in range(len(dataset))])
+    loader = DataLoader(dataset, len(dataset), num_workers=1, multiprocessing_context="spawn", collate_fn=api.collate)
+    (there,) = loader
+    for name in ("words", "embedding", "grid", "regions", "boxes"):
+        assert torch.equal(there[name], here[name]), name
