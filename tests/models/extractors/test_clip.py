@@ -110,13 +110,16 @@ def test_texts_that_begin_alike_are_embedded_as_if_alone(small_text_towers, text
 def test_the_default_models_load_without_their_libraries_once_converted():
     script = """
 import sys
+from dataclasses import replace
 from capmill.tasks.build.recipe import Recipe
-for step in (step for step in Recipe().steps() if step.stage in Recipe().stages):
-    step.resolved().load(Recipe().compute)
+steps = {step.name: step.resolved() for step in Recipe().steps() if step.stage in Recipe().stages}
+steps["regions"] = replace(steps["regions"], patches=steps["patches"])
+for step in steps.values():
+    step.load(Recipe().compute)
 print(*{"open_clip", "timm", "torchvision", "transformers"} & sys.modules.keys(), "torch" in sys.modules)
 """
-    starts = (subprocess.run([sys.executable, "-c", script], capture_output=True, text=True) for _ in range(2))
-    assert "True\n" in (start.stdout for start in starts)  # the first may have to fill the cache
+    printed = (subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2))
+    assert "True\n" in printed  # the first may have to fill the cache
 
 
 @pytest.mark.parametrize(
