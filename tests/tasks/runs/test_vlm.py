@@ -100,7 +100,7 @@ def test_its_runs_are_swept_compared_reported_and_exported(own, server, capmill,
 
 
 def test_a_build_that_trains_ends_with_one_score_and_the_next_command(made, server, capmill, rows, tmp_path):
-    for split, seeds in (("train", range(3)), ("val", range(3, 5))):
+    for split, seeds in (("train", range(4)), ("val", range(4, 6))):
         draw(tmp_path / "photos" / split, seeds)
     store = tmp_path / "store"
     options = ["--stages", "clean", "--set", f"vlm.model={made.model}", "--set", "compute.device=cpu"]
