@@ -15,6 +15,8 @@ from pathlib import Path
 from .harness import coco_photographs, data, table
 
 TOKENS = "Flickr8k.token.txt"
+# As the progress lines name them. The first one's share includes starting and ingest.
+STEPS = ("clean", "tag", "patches", "regions", "clip", "clip (caption_clip)", "concepts")
 
 
 def run(*arguments: object) -> tuple[float, float, dict[str, float]]:
@@ -52,11 +54,9 @@ def builds(source: Path, store: Path) -> None:
         ["command", "s", "of the full build", "peak GB"],
         [[n, f"{s:.1f}", f"{s / full:.1%}", f"{gb:.2f}"] for n, (s, gb, _) in measured.items()],
     )
-    stages = {"start-up, ingest, clean": ends["tokens"]} | {
-        name: ends[name] for name in ("tags", "regions", "clip", "caption_clip")
-    }
-    times = [0, *stages.values(), full]
-    table([*stages, "concepts, publish"], [[f"{(b - a) / full:.0%}" for a, b in itertools.pairwise(times)]])
+    stages = sorted(STEPS, key=lambda name: ends[name])
+    times = [0, *(ends[name] for name in stages), full]
+    table([*stages, "publish"], [[f"{(b - a) / full:.0%}" for a, b in itertools.pairwise(times)]])
 
 
 def others(store: Path, folder: Path, model: str) -> None:

@@ -21,7 +21,6 @@ from torchvision.ops import roi_align
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
 from capmill.models.extractors.detr import input_size
-from capmill.tasks.build.recipe import Recipe
 from capmill.tasks.stages.clip import ClipSettings
 from capmill.tasks.stages.patches import PatchSettings
 from capmill.tasks.stages.regions import DETR, RegionSettings
@@ -92,9 +91,8 @@ def main(folder: Path) -> None:
     tokenizer = open_clip.get_tokenizer(ClipSettings.model)
     stage("clip", lambda: clip_images(clip.eval(), preprocess, paths))
     stage("caption_clip", lambda: clip_texts(clip, tokenizer, captions))
-    if "patches" in Recipe.stages:
-        modern, _, whole_frame = open_clip.create_model_and_transforms(f"hf-hub:{PatchSettings.model}")
-        stage("patches", lambda: patches(modern.visual.trunk.eval(), whole_frame, paths))
+    modern, _, whole_frame = open_clip.create_model_and_transforms(f"hf-hub:{PatchSettings.model}")
+    stage("patches", lambda: patches(modern.visual.trunk.eval(), whole_frame, paths))
     embeddings = np.array(pq.read_table(folder / "clip.parquet")["embedding"].to_pylist(), np.float32)
     documents = [" ".join(a["caption"] for a in annotations if a["image_id"] == int(path.stem)) for path in paths]
     stage("concepts", lambda: {"topic": BERTopic(min_topic_size=4).fit_transform(documents, embeddings)[0]})

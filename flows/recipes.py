@@ -22,6 +22,7 @@ from ..tasks.stages.tag import TagSettings
 RECIPES = {
     "portable": Recipe(),
     "paper": Recipe(
+        stages=("clean", "tag", "regions", "clip", "concepts"),
         clean=CleanSettings(rule="papers"),
         tag=TagSettings(tagger="stanza"),
         regions=RegionSettings(extractor="faster-rcnn"),

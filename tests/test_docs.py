@@ -13,6 +13,7 @@ from capmill.storage.errors import DataError
 from capmill.tasks.build.recipe import Recipe
 from capmill.tasks.settings import override
 from capmill.training.presets import small
+from tests.tiny_vlm import save_tiny_vlm
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,10 +66,14 @@ def test_the_guides_run(server, built, scenes, capmill, tiny, tmp_path):
     for name in ("DIR", "OTHER", "my-store"):
         shutil.copytree(built, tmp_path / name)
     places = {"SOURCE": scenes, "PATH/TO/DATASET": scenes, "PICTURE": scenes / "images/scene_0000.jpg"}
+    places["PATH/TO/PICTURES"] = places["PICTURE"]
+    tiny_vlm = save_tiny_vlm(tmp_path / "vlm")
     ran = 0
     for name, *arguments in (command for page in RUN for command in commands(ROOT / page)):
         if name not in NOT_RUN:
             quick = {} if name not in ("train", "sweep") else {"xe.epochs": 1} | ({} if "--from" in arguments else tiny)
+            if "--train" in arguments:
+                quick["vlm.model"] = tiny_vlm
             options = [part for key, value in quick.items() for part in ("--set", f"{key}={value}")]
             capmill(name, *(places.get(argument, argument) for argument in arguments), *options, cwd=tmp_path)
             ran += 1
