@@ -34,7 +34,7 @@ class Hardware:
 
     @classmethod
     def choose(
-        cls, device: str = "auto", precision: str = "auto", compile: bool = False, graphs: bool = True
+        cls, device: str = "auto", precision: str = "auto", compile: bool = False, graphs: bool = False
     ) -> "Hardware":
         """An NVIDIA GPU if one works, and bfloat16 wherever it is native: emulated, it is slower than float32."""
         chosen = _device(device)

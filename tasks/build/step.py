@@ -37,7 +37,7 @@ class ComputeSettings:
     device: str = "auto"
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     compile: bool = False  # torch.compile in training; off until it has been measured on a GPU
-    graphs: bool = True  # CUDA graphs in training, on one GPU
+    graphs: bool = False  # CUDA graphs in training; likewise
     batch: int | None = None  # each step has its own for a CPU and for a GPU
     shard_rows: int | None = None
     cluster: str | None = None  # Dask: a number of local workers, `gpus` for one each, or a scheduler's address

@@ -34,7 +34,7 @@ def checks_for(hardware: Hardware, networks: dict[str, Network]) -> dict[str, Ch
     if hardware.device.type == "cpu":
         checks["2 processes train as one"] = partial(check_processes, hardware, 2)
         return checks
-    if hardware.graphs:
+    if hardware.device.type == "cuda":
         for name, phase in product(("pos-dat", "cm-meta", "fusion"), ("xe", "scst")):
             checks[f"{name}, {phase} as CUDA graphs"] = partial(check_replay, name, phase, precisions["float32"])
     checks["a run resumes on the CPU"] = partial(check_resuming, hardware, CPU)

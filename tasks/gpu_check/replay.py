@@ -29,10 +29,10 @@ _TOLERANCE = 2e-2
 
 
 def check_replay(name: str, phase: str, hardware: Hardware) -> str:
-    replayed, step = _learned(name, phase, hardware)
+    replayed, step = _learned(name, phase, replace(hardware, graphs=True))
     if not (step.replayed and step.replayed.graphs.recordings):
         raise MismatchError("no step was replayed")
-    launched, _ = _learned(name, phase, replace(hardware, graphs=False))
+    launched, _ = _learned(name, phase, hardware)
     return compare("learned weights", replayed, launched, _TOLERANCE)
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -50,31 +51,30 @@ def speed_rows(trial: Trial, hardware: Hardware) -> Iterator[str]:
     data = generated_data(trial.shapes)
     data.train.keep_on(hardware.device)
     yield f"{'work':<34}{'batch':>6}{'images/s':>10}{'captions/s':>12}{'peak memory':>13}{'COCO epoch':>12}"
-    for phase in _PHASE_NAMES:
-        for batch in trial.batches:
-            yield _training_row(trial, data, hardware, phase, batch)
+    for phase, batch in product(_PHASE_NAMES, trial.batches):
+        yield _training_row(trial, data, hardware, phase, batch)
     yield _validation_row(trial, data, hardware)
     if hardware.device.type == "cuda":
-        for phase in _PHASE_NAMES:
-            yield _training_row(trial, data, replace(hardware, graphs=False), phase, trial.batches[0])
+        for phase, batch in product(_PHASE_NAMES, trial.batches):
+            yield _training_row(trial, data, replace(hardware, graphs=True), phase, batch)
         # Last, because it needs Triton and a C compiler, and nothing else does.
         for phase in _PHASE_NAMES:
-            yield _training_row(trial, data, replace(hardware, compile=True), phase, trial.batches[0])
+            yield _training_row(trial, data, replace(hardware, compile=True), phase, trial.batches[-1])
 
 
 def _training_row(trial: Trial, data: CaptionerData, hardware: Hardware, phase: str, batch: int) -> str:
     work = _PHASE_NAMES[phase]
     if hardware.compile:
         work += ", compute.compile"
-    if hardware.device.type == "cuda" and not hardware.graphs:
-        work += ", no graphs"
+    if hardware.graphs:
+        work += ", compute.graphs"
     _reset_peak_memory(hardware.device)
     try:
         rate = _images_per_second(trial, data, hardware, phase, batch)
     except torch.OutOfMemoryError:
         return f"{work:<34}{batch:>6}  does not fit in memory"
     except RuntimeError as error:
-        if not hardware.compile:
+        if not (hardware.compile or hardware.graphs):
             raise
         return f"{work:<34}{batch:>6}  does not work here: {str(error).splitlines()[0]}"
     captions = rate * (CAPTIONS_PER_IMAGE if phase == "xe" else _PAPER.scst.samples)

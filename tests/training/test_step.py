@@ -176,3 +176,28 @@ def test_only_trainable_weights_are_averaged_and_frozen_ones_keep_their_precisio
         torch.testing.assert_close(model[1].weight, average)
     assert torch.equal(model[1].weight, latest) and not torch.allclose(latest, average)
     assert {name.split(".", 2)[2] for name in optimizer.tensors()} == {"1.weight", "1.bias"}
+
+
+@pytest.mark.parametrize("phase", [0, 1])
+def test_the_halves_that_a_graph_replays_give_the_objectives_loss(phase, monkeypatch):
+    """With no GPU to record on, the sampler's steps are simply run."""
+
+    def unrecorded(work, hardware, parts):
+        def run(*arguments, until):
+            steps = list(work(*arguments))
+            assert len(steps) == parts
+            return steps[-1]
+
+        return run
+
+    monkeypatch.setattr("capmill.training.objectives.Graphs", unrecorded)
+    monkeypatch.setattr("capmill.models.captioners.search._SHARE_TO_DROP", 1)  # so that both draw the same numbers
+    model, objective = make("pos-dat", ("regions",)), both_objectives()[phase]
+    whole = Batch(batch(IMAGES.tolist()), IMAGES, IMAGES)
+    torch.manual_seed(0)
+    expected, expected_figures = objective(model, whole)
+    torch.manual_seed(0)
+    prepared, figures = objective.prepare(model, whole, Hardware(model.device, torch.float32))
+    loss, more_figures = objective.loss(model, prepared)
+    assert loss.requires_grad and loss.item() == pytest.approx(expected.item()) != 0
+    assert figures | more_figures == expected_figures
