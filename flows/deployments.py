@@ -96,14 +96,23 @@ def serve_datasets(config: Path, datasets: dict[str, Dataset], on_ready: Callabl
     schedules = {name: registrar.register(name, dataset) for name, dataset in datasets.items()}
     registrar.retire_others(datasets)
     _skip_missed_runs(list(datasets))
-    on_ready(schedules)
     ending = Event()
     Thread(target=copy_context().run, args=(_follow_edits, registrar, datasets, ending), daemon=True).start()
     try:
         with suppress(KeyboardInterrupt, TerminationSignal):
-            asyncio.run(runner.start())
+            asyncio.run(_run(runner, lambda: on_ready(schedules)))
     finally:
         ending.set()
+
+
+async def _run(runner: Runner, on_started: Callable[[], None]) -> None:
+    """Only a runner that has started can be stopped in good order, so until then nobody is told that it serves."""
+    running = asyncio.create_task(runner.start())
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.01)
+    if runner.started:
+        on_started()
+    await running
 
 
 def deploy_datasets(config: Path, datasets: dict[str, Dataset], pool: str, gpu_pool: str | None) -> list[str]:
