@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...metrics.consensus import expected_cider
 from ...storage.errors import DataError
 from ..build.step import ComputeSettings
 from ..stages.clip import ClipImages
@@ -25,10 +26,12 @@ class Reranker:
         text: Callable[[list[int]], str],
         end: int,
         weight: float = CLIP_WEIGHT,
+        temperature: float = 0.0,
     ) -> None:
         """`text` turns a hypothesis's ids into its caption, and `end` is the id that finishes one.
 
-        CLIP's cosine, times `weight`, is added to the search's own score.
+        CLIP's cosine, times `weight`, is added to the search's own score. With a `temperature`, a softmax turns
+        those sums into probabilities, and the caption that agrees most with the probable ones comes first.
         """
         if "clip" not in stored.record.features:
             raise DataError(f"decode.rerank needs CLIP's features, and {stored.run.name} reads none. Set it to 0")
@@ -36,6 +39,7 @@ class Reranker:
         self.text = text
         self.end = end
         self.weight = weight
+        self.temperature = temperature
         self.step = ClipImages.that_made(stored.record.features["clip"])
         self.encoder = self.step.text_encoder(compute)  # held, so that it stays loaded
 
@@ -51,5 +55,8 @@ class Reranker:
             scores = np.array([each.score for each in beam])
             if not cut.any():  # CLIP cannot judge a caption of which it reads only the beginning
                 scores += self.weight * (embedded @ image)
+            if self.temperature:
+                odds = np.exp((scores - scores.max()) / self.temperature)
+                scores = expected_cider([self.text(each.words) for each in beam], odds / odds.sum())
             reranked.append([beam[place] for place in np.argsort(-scores, kind="stable")])
         return reranked

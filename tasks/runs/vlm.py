@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from ...training.loop import TrainingData
     from .intent import Intent
 
-_CLIP_WEIGHT = 70  # against the log-probability of a whole caption of the usual length
+# Both are on the scale of the log-probability of a whole caption of the usual length.
+_CLIP_WEIGHT = 70
+_CONSENSUS_TEMPERATURE = 1.25
 _USUAL_TOKENS = 12
 _LENGTH_SAMPLE = 20_000  # captions
 
@@ -87,9 +89,10 @@ class PretrainedModels(Family):
         prompt = prompt_of(stored)
         if not decode.rerank or decode.temperature:
             return VlmWriter(model, prompt, decode)
-        # The length penalty shrinks the search's scores, and CLIP's part must shrink with them.
-        weight = _CLIP_WEIGHT / _USUAL_TOKENS**decode.length_penalty
-        rerank = Reranker(stored, compute, partial(model.text, prompt=prompt), model.end, weight)
+        # The length penalty shrinks the search's scores, and the reranker's numbers must shrink with them.
+        scale = _USUAL_TOKENS**-decode.length_penalty
+        text = partial(model.text, prompt=prompt)
+        rerank = Reranker(stored, compute, text, model.end, scale * _CLIP_WEIGHT, scale * _CONSENSUS_TEMPERATURE)
         return VlmWriter(model, prompt, replace(decode, beam=decode.rerank), rerank)
 
 
