@@ -33,7 +33,7 @@ class Evaluation:
     def headline(self) -> str:
         """CIDEr with its interval and its floors, as far as the evaluation has them."""
         scores = self.scores
-        line = f"{self.run} on {len(self.captions):,} {self.split} images"
+        line = f"{self.run} on {len(self.captions):,} {self.split} image{'s' * (len(self.captions) != 1)}"
         if "CIDEr" in scores:
             line += f": CIDEr {scores['CIDEr']:.3f}"
         if "CIDEr_low" in scores:

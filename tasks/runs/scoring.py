@@ -17,6 +17,7 @@ from .floors import FLOORS, floor_captions
 from .stored import Split
 
 FEWEST_FOR_INTERVAL = 5
+_IMAGES_FOR_IDF = 5000
 _COLUMNS = {"CIDEr": "cider", "BLEU-4": "bleu_4", "ROUGE-L": "rouge_l", "METEOR": "meteor", "SPICE": "spice"}
 _OF_TRAIN = ("novel_share", "vocabulary_share")
 
@@ -39,11 +40,16 @@ def score_captions(
 ) -> Scored:
     """`trained_on` is what the system learnt from, and is empty if that is unknown. `floors` adds to the usual ones."""
     captions, references = [each.text for each in written], held_out.examples.references()
-    found = metrics.score(captions, references, names)
+    train = trained_on[0] if trained_on else Split.read(held_out.store, held_out.snapshot, "train")
+    # By its own IDF, every n-gram of a lone picture weighs nothing, and any caption scores 0.
+    borrows_idf = "cider" in names and len(captions) == 1 and len(train.examples) > 1
+    idf = metrics.Idf(train.examples.part(0, _IMAGES_FOR_IDF).references()) if borrows_idf else None
+    found = metrics.score(captions, references, names, idf=idf)
     per_image = {column: found.per_image[key] for key, column in _COLUMNS.items() if key in found.per_image}
     scored = Scored(dict(found.corpus), per_image, found.signature)
+    if borrows_idf:
+        scored.caveats.append("One image says almost nothing of a model. Its CIDEr takes the IDF from train.")
     if "CIDEr" in found.corpus and len(captions) > 1:
-        train = trained_on[0] if trained_on else Split.read(held_out.store, held_out.snapshot, "train")
         _add_floors(scored, captions, references, floor_captions(train, held_out) | dict(floors or {}))
     train_captions = [raw for split in trained_on for raw in split.examples.captions["raw"].to_pylist()]
     described = metrics.describe(captions, train_captions, [not each.finished for each in written])

@@ -1,13 +1,14 @@
 """What an evaluation keeps, and when a stored one may be served again."""
 
 import shutil
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
-from capmill.metrics import compare, score
+from capmill.metrics import Idf, compare, score
 from capmill.models.captioners.search import Hypothesis
 from capmill.models.captioners.vocabulary import END, sentence
 from capmill.storage.errors import DataError
@@ -99,6 +100,16 @@ def test_it_says_when_a_floor_was_not_beaten(splits):
     assert scored(right).caveats == [] and scored(right).scores["unsupported_noun_share"] == 0
     assert "did not beat the untrained model" in scored(right, untrained=right).caveats[0]
     assert "may be chance" in scored(right, untrained=["a skateboard", *right[1:]]).caveats[0]
+
+
+def test_a_lone_picture_is_scored_with_the_idf_of_train(splits):
+    train, val = splits
+    lone = replace(val, examples=val.examples.part(0, 1))
+    references = lone.examples.references()
+    scored = score_captions([Written(references[0][0])], lone, [train], ["cider"], ComputeSettings())
+    expected = score(references[0][:1], references, ["cider"], idf=Idf(train.examples.references()))
+    assert scored.scores["CIDEr"] == expected.corpus["CIDEr"] > 1
+    assert scored.caveats[0].startswith("One image says almost nothing")
 
 
 def test_a_caption_that_clip_cuts_is_neither_scored_nor_reranked_by_it(trained, splits):
