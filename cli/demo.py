@@ -27,7 +27,7 @@ _PHOTOGRAPHS = {
 
 def demo(
     folder: Annotated[Path, typer.Option(help="Where the scenes and their store go.")] = Path("demo"),
-    scenes: Annotated[int, typer.Option(min=30, max=100_000, help="How many scenes to draw.")] = 300,
+    scenes: Annotated[int, typer.Option(min=30, max=100_000, help="How many scenes to draw.")] = 150,
 ) -> None:
     """Run every stage on drawn scenes, train and score a captioner, and caption two real photographs."""
     from ..storage.folder import Folder
@@ -41,7 +41,7 @@ def demo(
     print_notes(
         [
             f"Drawing {scenes} captioned scenes into {source}. They are made up, so the scores show only that the "
-            "pipeline works. The models are the real ones: the first run downloads 1.3 GB of weights."
+            "pipeline works. The models are the real ones: the first run downloads 2.8 GB of weights."
         ]
     )
     write_scenes(source, scenes)

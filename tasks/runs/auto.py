@@ -1,4 +1,4 @@
-"""`auto`: the model that suits a store's data. docs/vlm.md has the curve that it follows."""
+"""`auto`: the model that suits a store's data. docs/vlm.md has the scores behind it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from .family import VLM, WORD_MODEL_SETTINGS
 
 AUTO = "auto"
 _FUSION = "fusion"
-# The curve stops at 1,500 pictures, where vlm still leads. By Flickr8k's 6,000, fusion has drawn level.
+# Set by cost: above it, vlm takes a CPU hours. Where fusion draws level has not been measured.
 _MOST_IMAGES_FOR_VLM = 5000
 
 
