@@ -79,6 +79,7 @@ def small(model: str, images: int, coco: bool, lengths: np.ndarray | None = None
             tag_layers=1,
             feed_forward=768,
             patch_dropout=0.5,
+            most_patches=49,
             cpu_attention="plain",
         ),
         vocabulary=VocabularySettings(min_count=_min_count(images)),
@@ -134,6 +135,7 @@ def _for_a_gpu(settings: TrainSettings) -> TrainSettings:
         feed_forward=2048,
         dropout=0.1,
         patch_dropout=0.25,
+        most_patches=None,
     )
     return replace(
         settings,

@@ -61,6 +61,7 @@ class VisualEncoder(nn.Module):
     def __init__(self, widths: dict[str, int], settings: ModelSettings, layers: int | None = None) -> None:
         super().__init__()
         self.patch_dropout = settings.patch_dropout
+        self.most_patches = settings.most_patches
         self.dropout = Dropout(settings.dropout)
         self.projections = nn.ModuleDict({name: Projection(widths[name], settings.width) for name in settings.sees})
         self.blocks = blocks(settings.depth(settings.visual_layers) if layers is None else layers, settings)
@@ -75,7 +76,7 @@ class VisualEncoder(nn.Module):
         for name, project in self.projections.items():
             memory = inputs[name]
             if name in _GRIDS and self.training and self.patch_dropout and memory.present is None:
-                memory = _drop_patches(memory, self.patch_dropout)
+                memory = _drop_patches(memory, self.patch_dropout, self.most_patches)
             parts.append(memory._replace(states=self.dropout(project(memory.states))))
         return self.blocks(parts[0] if len(parts) == 1 else _concatenate(parts))
 
@@ -103,11 +104,13 @@ class ConceptEncoder(nn.Module):
         return self.blocks(memory._replace(states=self.dropout(states)))
 
 
-def _drop_patches(grid: Memory, rate: float) -> Memory:
+def _drop_patches(grid: Memory, rate: float, most: int | None) -> Memory:
     """Keeps a random few of each image's patches."""
     device = grid.states.device
     patches = len(grid.states) // grid.images
     count = max(1, round(patches * (1 - rate)))
+    if most is not None:
+        count = min(count, most)
     kept = torch.rand(grid.images, patches, device=device).argsort(1)[:, :count]
     first_rows = patches * torch.arange(grid.images, device=device)[:, None]
     return grid._replace(states=grid.states.index_select(0, (first_rows + kept).flatten()))

@@ -21,6 +21,7 @@ class ModelSettings:
     feed_forward: int = 2048
     dropout: float = 0.1
     patch_dropout: float = 0.0  # the share of the grid, or of the patches, hidden at each training step
+    most_patches: int | None = None  # where that would leave more than this many, more are hidden
     concepts: Literal["vector", "tokens"] = "vector"  # the paper's one vector, or a token for each top concept
     # How a CPU attends during search. Plain products are faster than PyTorch's fused kernel, but they round
     # differently, which can change a caption. So a run keeps the way that it was made with.
@@ -33,6 +34,8 @@ class ModelSettings:
             raise ValueError("sizes must be 1 or more, and width a multiple of twice the heads")
         if not (0 <= self.dropout < 0.99 and 0 <= self.patch_dropout < 1):
             raise ValueError("dropout and patch_dropout must be from 0 to below 1")
+        if self.most_patches is not None and self.most_patches < 1:
+            raise ValueError("most_patches must be 1 or more")
 
     def depth(self, layers: int | None) -> int:
         return self.layers if layers is None else layers

@@ -25,7 +25,7 @@ from .stored import LATEST, Split, StoredRun, coco_caveat, find_run, split_compu
 __all__ = ["Intent", "TrainRequest", "check_names", "identity", "intend", "is_asked_for", "plan", "resolved"]
 
 _SHAPE = ("model.", "adapter.")
-_FREE_OF_PARENT = ("model.dropout", "model.patch_dropout")
+_FREE_OF_PARENT = ("model.dropout", "model.patch_dropout", "model.most_patches")
 _IDENTITY = ("model", "features", "concepts", "data", "parent", "condition", "cleaning", "tagging", "code")
 
 

@@ -1,6 +1,7 @@
 """CLIP reranking: of a wide beam's finished captions, prefer those that CLIP finds close to the picture."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,17 +47,18 @@ class Reranker:
     def __call__(self, images: np.ndarray, beams: "list[list[Hypothesis]]") -> "list[list[Hypothesis]]":
         """`images` is each beam's image embedding. Each caption keeps the score that the search gave it."""
         beams = [([each for each in beam if each.words[-1] == self.end] or beam)[:_MOST_CANDIDATES] for beam in beams]
-        texts = [self.text(each.words) for beam in beams for each in beam]
+        captions = [[self.text(each.words) for each in beam] for beam in beams]
+        texts = list(chain.from_iterable(captions))
         starts = np.cumsum([len(beam) for beam in beams])[:-1]
         embeddings = np.split(self.step.embed_texts(texts, self.compute), starts)
         cuts = np.split(self.step.cuts(texts), starts)
         reranked = []
-        for image, beam, embedded, cut in zip(images, beams, embeddings, cuts, strict=True):
+        for image, beam, candidates, embedded, cut in zip(images, beams, captions, embeddings, cuts, strict=True):
             scores = np.array([each.score for each in beam])
             if not cut.any():  # CLIP cannot judge a caption of which it reads only the beginning
                 scores += self.weight * (embedded @ image)
             if self.temperature:
                 odds = np.exp((scores - scores.max()) / self.temperature)
-                scores = expected_cider([self.text(each.words) for each in beam], odds / odds.sum())
+                scores = expected_cider(candidates, odds / odds.sum())
             reranked.append([beam[place] for place in np.argsort(-scores, kind="stable")])
         return reranked

@@ -10,7 +10,7 @@ from .clip import absolute_name, is_local
 class PatchSettings:
     model: str = "timm/ViT-B-16-SigLIP2"  # an open_clip or timm model: on the hub, in a folder, or by its name
     pretrained: str | None = None  # for one of open_clip's names: a tag, or a checkpoint file
-    grid: int = 7  # the tokens are averaged down to this many a side
+    grid: int = 14  # more tokens a side than this are averaged down to it
 
     def __post_init__(self) -> None:
         if self.grid < 1:

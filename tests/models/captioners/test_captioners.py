@@ -257,3 +257,16 @@ def test_dropout_drops_its_share_evenly_and_keeps_the_mean():
     dropped = Dropout(0.1)(torch.ones(20_000, 8))
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.1] * 8, abs=0.01)
     assert float(dropped.mean()) == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("patch_dropout", "most_patches", "seen"),
+    [(0.5, None, [2, 4]), (0.5, 3, [2, 3]), (0.5, 99, [2, 4]), (0.0, 3, [4, 9])],
+)
+def test_training_hides_a_share_of_each_grid_and_then_any_beyond_the_most(patch_dropout, most_patches, seen):
+    features = picture(0)
+    for sight, expected in zip(("grid", "patches"), seen, strict=True):
+        model = make("transformer", (sight,), patch_dropout=patch_dropout, most_patches=most_patches)
+        inputs = {sight: Memory(features[sight], 1)}
+        assert len(model.train().encode(inputs)[0].states) == expected
+        assert len(model.eval().encode(inputs)[0].states) == len(features[sight])
