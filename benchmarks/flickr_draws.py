@@ -1,9 +1,14 @@
-"""Small datasets drawn from Flickr8k, written as a user's would be: a spreadsheet that names the pictures."""
+"""Datasets drawn from Flickr8k, written as a user's would be: a spreadsheet that names the pictures."""
 
 import csv
 import random
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+
+from capmill.flows.recipes import make_request
+from capmill.storage.store import Store
+from capmill.tasks.build.build import build_here
 
 from .harness import data
 
@@ -11,6 +16,7 @@ from .harness import data
 _TUNING = 250
 _SCORED = 250
 _VALIDATION = 30
+_HALF_OF_DEV = 500
 Dataset = dict[str, dict[str, list[str]]]  # by split, each picture's captions
 
 
@@ -32,6 +38,27 @@ def draw(images: int, captions: int, number: int = 0, scored: int = _SCORED) -> 
         "val": some_captions(dev[: min(_VALIDATION, max(2, images // 10))]),
         "test": test,
     }
+
+
+def halves(images: int) -> Dataset:
+    """Every picture has all its captions. Half of dev is val, and the half that is test chooses nothing."""
+    dev = _shuffled("Flickr_8k.devImages.txt")
+    end = _TUNING + _HALF_OF_DEV
+    splits = {
+        "train": _shuffled("Flickr_8k.trainImages.txt")[:images],
+        "val": dev[:_TUNING] + dev[end:],
+        "test": dev[_TUNING:end],
+    }
+    return {split: {name: _captions()[name] for name in names} for split, names in splits.items()}
+
+
+def build(dataset: Dataset, folder: Path, stages: Iterable[str]) -> Store:
+    """Into the store that `folder` keeps, whatever dataset that held before."""
+    source, store = folder / "source", folder / "store"
+    write_spreadsheet(dataset, source / "captions.csv")
+    settings = {"source.images": str(pictures())}
+    build_here(make_request(str(source), str(store), None, settings, sorted(stages), allow_shrink=True))
+    return Store.at(store)
 
 
 def write_spreadsheet(dataset: Dataset, path: Path) -> None:

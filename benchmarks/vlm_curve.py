@@ -10,14 +10,11 @@ import time
 from pathlib import Path
 
 from capmill import metrics
-from capmill.flows.recipes import make_request
-from capmill.storage.store import Store
-from capmill.tasks.build.build import build_here
 from capmill.tasks.runs.evaluate import EvaluateRequest, evaluate
 from capmill.tasks.runs.needs import stages_for
 from capmill.tasks.runs.train import TrainRequest, train
 
-from .flickr_draws import draw, pictures, write_spreadsheet
+from .flickr_draws import build, draw
 
 CELLS = [
     *(
@@ -35,11 +32,7 @@ def measure(folder: Path, cell: str, floors: bool) -> str:
     model, *numbers = cell.split("/")
     images, captions, number = map(int, numbers)
     dataset = draw(images, captions, number)
-    write_spreadsheet(dataset, folder / "source" / "captions.csv")
-    stages = sorted(stages_for(model, "small", {}, images))
-    settings = {"source.images": str(pictures())}
-    build_here(make_request(str(folder / "source"), str(folder / "store"), None, settings, stages, allow_shrink=True))
-    store = Store.at(folder / "store")
+    store = build(dataset, folder, stages_for(model, "small", {}, images))
     started = time.process_time()
     run = train(TrainRequest(model, store)).run
     trained = time.process_time()
