@@ -73,12 +73,13 @@ def main(folder: Path, names: list[str], images: int, seeds: list[int]) -> None:
         for name, score in zip(names, comparison.scores, strict=True)
     ]
     table(["Trial", "CIDEr", "Of each seed", *FIGURES], rows)
-    print()
     differences = [
         [f"{each.system} - {each.baseline}", f"{each.value:+.3f} ({each.low:+.3f} to {each.high:+.3f})"]
         for each in comparison.differences
     ]
-    table(["Pair", "Difference"], differences)
+    if differences:
+        print()
+        table(["Pair", "Difference"], differences)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 `python -m benchmarks.vlm_curve FOLDER [CELL...]`, where a cell such as `vlm/300/1/2` is a model, the train pictures,
 the captions of each, and the number of the draw. FOLDER keeps the store, so each picture's features are computed once,
-and a run that has finished is not trained again. All the cells take about an hour on two cores.
+and a run that has finished is not trained again. Without bfloat16, all the cells take hours.
 """
 
 import sys
