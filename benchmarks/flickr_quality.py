@@ -32,7 +32,6 @@ TRIALS: dict[str, Trial] = {
     "shuffled-tags": ("pos-dat", {"shuffled": "tags"}),
     "concepts": ("cm-meta", {}),
     "shuffled-concepts": ("cm-meta", {"shuffled": "concepts"}),
-    "clip-grid": ("transformer", {"model.sees": "embedding,grid"}),
 }
 FIGURES = ["vocabulary", "distinct_share", "unfinished_share", "unsupported_noun_share"]
 
