@@ -16,6 +16,7 @@ from capmill.tasks.runs.train import TrainRequest, train
 
 from .flickr_draws import build, draw
 
+SHORTLIST = 8
 CELLS = [
     *(
         f"{model}/{images}/{captions}/0"
@@ -28,23 +29,29 @@ CELLS = [
 ]
 
 
-def measure(folder: Path, cell: str, floors: bool) -> str:
+def measure(folder: Path, cell: str) -> str:
     model, *numbers = cell.split("/")
     images, captions, number = map(int, numbers)
     dataset = draw(images, captions, number)
-    store = build(dataset, folder, stages_for(model, "small", {}, images))
+    # A run that can use a shortlist has the same weights as one that cannot, so it is scored both ways.
+    tries_shortlist = cell.startswith("vlm/300/1/")
+    changes = {"decode.shortlist": SHORTLIST} if tries_shortlist else {}
+    store = build(dataset, folder, stages_for(model, "small", changes, images))
     started = time.process_time()
-    run = train(TrainRequest(model, store)).run
-    trained = time.process_time()
-    # Asking for CIDEr also runs the untrained model, which is worth doing once.
-    evaluation = evaluate(EvaluateRequest(run, store, "test", metrics=["cider" if floors else "bleu"]))
-    references = [dataset["test"][name] for name in evaluation.image_ids]
-    cider = metrics.score(evaluation.captions, references, ["cider"]).corpus["CIDEr"]
-    seconds = f"{trained - started:.0f} | {time.process_time() - trained:.0f}"
-    return f"| {cell} | {cider:.3f} | {seconds} | {evaluation.headline() if floors else ''} |"
+    run = train(TrainRequest(model, store, changes=changes)).run
+    seconds = time.process_time() - started
+
+    def cider(decoding: dict[str, int]) -> str:
+        """Asking `evaluate` for CIDEr would also run the untrained model, as a floor."""
+        evaluation = evaluate(EvaluateRequest(run, store, "test", metrics=["bleu"], changes=decoding))
+        references = [dataset["test"][name] for name in evaluation.image_ids]
+        return f"{metrics.score(evaluation.captions, references, ['cider']).corpus['CIDEr']:.3f}"
+
+    scores = [cider({"decode.shortlist": 0}), cider({})] if tries_shortlist else [cider({}), ""]
+    return f"| {cell} | {' | '.join(scores)} | {seconds:.0f} |"
 
 
 if __name__ == "__main__":
-    print("| Cell | CIDEr | CPU seconds to train | To evaluate | |\n| --- | --- | --- | --- | --- |")
+    print("| Cell | CIDEr | With a shortlist | CPU seconds to train |\n| --- | --- | --- | --- |")
     for cell in sys.argv[2:] or CELLS:
-        print(measure(Path(sys.argv[1]).absolute(), cell, floors=cell == "vlm/300/1/0"), flush=True)
+        print(measure(Path(sys.argv[1]).absolute(), cell), flush=True)

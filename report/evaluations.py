@@ -65,6 +65,8 @@ def describe_decoding(model: str, settings: Mapping[str, Any]) -> str:
         parts = [f"sampled at temperature {settings['temperature']:g}"]
     elif settings.get("rerank"):
         parts = [f"beam {settings['rerank']}, reranked by CLIP"]
+        if settings.get("shortlist"):
+            parts.append(f"its best {settings['shortlist']} by the patches' model")
     else:
         parts = [f"beam {settings['beam']}"]
     if settings["length_penalty"]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from . import shards
+from .features import read_vectors
 from .snapshots import Table
 from .store import Store
 
@@ -27,6 +28,9 @@ class StoredFeatures:
         table = self.tables[kind]
         rows = self.store.read(table, ["key", column])
         return shards.lookup(rows, self.images[table.keyed_by])[column].to_pylist()
+
+    def vectors(self, kind: str, column: str) -> np.ndarray:
+        return read_vectors(self.store, self.tables[kind], column, self.keys)
 
 
 @dataclass(frozen=True)

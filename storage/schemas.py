@@ -27,7 +27,7 @@ SCHEMAS = {
     "tags": _schema(key=_TEXT, tags=_TEXTS),
     "caption_clip": _schema(key=_TEXT, embedding=_VECTOR),
     "clip": _schema(key=_TEXT, embedding=_VECTOR, patches=_INTEGER, grid=TENSOR),
-    "patches": _schema(key=_TEXT, patches=_INTEGER, grid=TENSOR),
+    "patches": _schema(key=_TEXT, embedding=_VECTOR, patches=_INTEGER, grid=TENSOR),
     "vlm": _schema(key=_TEXT, patches=_INTEGER, grid=TENSOR),
     "descriptions": _schema(key=_TEXT, caption=_TEXT, model=_TEXT),
     "regions": _schema(
@@ -57,6 +57,7 @@ SCHEMAS = {
         temperature=_REAL,
         max_words=_INTEGER,
         rerank=_INTEGER,
+        shortlist=_INTEGER,
         seed=pa.int64(),
         images=_INTEGER,
         other_store=_TEXT,

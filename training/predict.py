@@ -14,7 +14,7 @@ from ..models.captioners.settings import DecodeSettings
 from ..models.captioners.teacher_forcing import TeacherForcing
 from .inputs import InputLoader
 
-# Orders the beams anew, given their images' embeddings.
+# Orders the beams anew, given their pictures' places in the loader.
 Rerank = Callable[[np.ndarray, list[list[Hypothesis]]], list[list[Hypothesis]]]
 # The beams in a batch. Captions of more than `_USUAL_WORDS` need a larger cache, and so get fewer.
 _CPU_BEAMS = 384
@@ -61,7 +61,7 @@ def predict(
             encoded = [(model, model.encode(each)) for model, each in zip(models, inputs, strict=True)]
             candidates = _candidates(encoded, beams, settings)
             if rerank and not settings.temperature:
-                candidates = rerank(loaders[0].vectors["embedding"][batch], candidates)
+                candidates = rerank(batch, candidates)
             traces = _traces(*encoded[0], [best.words for best, *_ in candidates]) if explain else [None] * len(batch)
             found.update(zip(batch.tolist(), map(Prediction, candidates, traces), strict=True))
             advance(len(batch))

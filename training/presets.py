@@ -116,7 +116,7 @@ def _at_length(settings: TrainSettings) -> TrainSettings:
         model=replace(settings.model, dropout=0.3),
         xe=replace(settings.xe, epochs=10, patience=10, rate=2e-3),
         scst=replace(settings.scst, epochs=8),
-        decode=replace(settings.decode, rerank=16),
+        decode=replace(settings.decode, rerank=16, shortlist=8),
         weight_decay=0.25,
         average_steps=400,
     )

@@ -47,11 +47,16 @@ class DecodeSettings:
     length_penalty: float = 0.0  # a caption's log-probability is divided by its length to this power
     temperature: float = 0.0  # above 0, one caption is sampled instead
     rerank: int = 0  # above 0, CLIP reranks a beam this wide; validation never does
+    shortlist: int = 0  # above 0, the patches model judges this many of CLIP's best again
     max_words: int = 20
     seed: int = 0  # for sampling
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= 256 and 1 <= self.max_words <= MAX_WORDS and self.temperature >= 0):
             raise ValueError("beam and max_words must be from 1 to 256, and temperature 0 or more")
-        if not 0 <= self.rerank <= 256:
-            raise ValueError("rerank must be from 0, which is off, to 256")
+        if not (0 <= self.rerank <= 256 and 0 <= self.shortlist <= 256):
+            raise ValueError("rerank and shortlist must be from 0, which is off, to 256")
+
+    @property
+    def has_shortlist(self) -> bool:
+        return bool(self.rerank and self.shortlist)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,11 @@ class TimmCheckpoint:
     folder: Path = field(repr=False)
 
 
+class Encoded(NamedTuple):
+    grids: np.ndarray  # (images, patches, channels) in float16, row by row
+    embeddings: np.ndarray | None  # (images, width), of unit length. A timm model has no text tower, and so none
+
+
 class PatchEncoder:
     """Keeps no state between calls, so several threads can share it."""
 
@@ -42,16 +47,17 @@ class PatchEncoder:
             preprocessing = find_preprocessing(found, pretrained)
             self.network = accelerate(open_clip_patches, found, preprocessing, hardware=hardware, libraries=LIBRARIES)
 
-    def __call__(self, images: Iterable[Image], grid: int) -> np.ndarray:
-        """(images, patches, channels) in float16, row by row, averaged down to at most `grid` patches a side."""
+    def __call__(self, images: Iterable[Image], grid: int) -> Encoded:
+        """More than `grid` patches a side are averaged down to that many."""
         notes = self.network.notes
         height, width = notes["size"]
-        (maps,) = self.network(torch.stack([squash(image, height, width, notes["interpolation"]) for image in images]))
+        pixels = torch.stack([squash(image, height, width, notes["interpolation"]) for image in images])
+        maps, *embeddings = self.network(pixels)
         pooled = functional.adaptive_avg_pool2d(maps, (min(grid, maps.shape[2]), min(grid, maps.shape[3])))
         grids = pooled.flatten(2).transpose(1, 2).half().contiguous().cpu().numpy()
         if not np.isfinite(grids).all():
             raise ModelError("This encoder's tokens are NaN, or too large for float16. Choose another patches.model")
-        return grids
+        return Encoded(grids, functional.normalize(embeddings[0]).cpu().numpy() if embeddings else None)
 
 
 def find_weights(model: str, pretrained: str | None, revision: str | None = None) -> Checkpoint | TimmCheckpoint:
@@ -101,10 +107,10 @@ class OpenClipTokens(nn.Module):
         self.normalize = Normalize(mean, std)
         self.visual = visual
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """Returns (batch, channels, rows, columns)."""
-        options = {"indices": 1, "normalize_intermediates": True, "intermediates_only": True}
-        return self.visual.forward_intermediates(self.normalize(pixels), **options)["image_intermediates"][-1]
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the tokens, (batch, channels, rows, columns), and the embeddings that the text tower matches."""
+        output = self.visual.forward_intermediates(self.normalize(pixels), indices=1, normalize_intermediates=True)
+        return output["image_intermediates"][-1], output["image_features"]
 
 
 class TimmTokens(nn.Module):
@@ -115,9 +121,8 @@ class TimmTokens(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Returns (batch, channels, rows, columns)."""
-        return self.model.forward_intermediates(self.normalize(pixels), indices=1, norm=True, intermediates_only=True)[
-            -1
-        ]
+        layers = self.model.forward_intermediates(self.normalize(pixels), indices=1, norm=True, intermediates_only=True)
+        return layers[-1]
 
 
 def open_clip_patches(checkpoint: Checkpoint, preprocessing: Preprocessing) -> Frozen:

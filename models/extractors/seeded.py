@@ -38,7 +38,7 @@ def seeded_extractors(folder: Path) -> dict[str, Check]:
         "clip": lambda hardware: ImageEncoder(clip, "", None, hardware, Preprocessing())(pictures)[0],
         "caption_clip": lambda hardware: TextEncoder(clip, "", None, hardware)(_TEXTS),
         "patches": lambda hardware: (
-            PatchEncoder(timm, None, None, hardware)(pictures, 7).astype(np.float32).reshape(3, -1)
+            PatchEncoder(timm, None, None, hardware)(pictures, 7).grids.astype(np.float32).reshape(3, -1)
         ),
         "regions": regions,
     }

@@ -157,6 +157,8 @@ class _Planner:
         inherited = replace(settings, model=parent.settings.model, adapter=parent.settings.adapter, xe=gentler)
         if "vlm" in parent.record.features and "clip" not in parent.record.features:
             inherited = replace(inherited, decode=replace(inherited.decode, rerank=0))  # it reads its parent's features
+        if not parent.settings.decode.has_shortlist:
+            inherited = replace(inherited, decode=replace(inherited.decode, shortlist=0))
         settings = override(inherited, changes)
         changed = differences(to_dict(inherited), to_dict(settings))
         if fixed := [each for each in changed if each.startswith(_SHAPE) and not each.startswith(_FREE_OF_PARENT)]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ...storage.runs import Run
 from .intent import Intent
+from .rerank import patches_as_judge
 from .selection import pin_selection
 from .trained import marks_of, recognise, trained_marks
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 def create_run(run: Run, intent: Intent) -> None:
     """Everything that the run pins is written first, and `run.json` last."""
     record, parent = intent.record, intent.parent
+    if intent.settings.decode.has_shortlist:
+        patches_as_judge(record.features)  # so that it fails now, and not after training
     run.save_words([])  # unless its family has a list
     widths = intent.family.pin(run, intent)
     if record.condition:

@@ -49,7 +49,9 @@ class PretrainedModels(Family):
 
     def feature_kinds(self, settings: TrainSettings) -> list[str]:
         _check(settings)
-        return ["clip", "vlm"] if settings.decode.rerank else ["vlm"]
+        if not settings.decode.rerank:
+            return ["vlm"]
+        return ["clip", "patches", "vlm"] if settings.decode.has_shortlist else ["clip", "vlm"]
 
     def pin(self, run: Run, intent: "Intent") -> dict[str, int]:
         import torch
@@ -92,7 +94,9 @@ class PretrainedModels(Family):
         # The length penalty shrinks the search's scores, and the reranker's numbers must shrink with them.
         scale = _USUAL_TOKENS**-decode.length_penalty
         text = partial(model.text, prompt=prompt)
-        rerank = Reranker(stored, compute, text, model.end, scale * _CLIP_WEIGHT, scale * _CONSENSUS_TEMPERATURE)
+        weight = scale * _CLIP_WEIGHT
+        temperature = scale * _CONSENSUS_TEMPERATURE
+        rerank = Reranker(stored, compute, text, model.end, decode.shortlist, weight, temperature)
         return VlmWriter(model, prompt, replace(decode, beam=decode.rerank), rerank)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...models.captioners.settings import DecodeSettings
 from ...models.vlm.captioner import VlmCaptioner
 from ...models.vlm.settings import UNTRAINED_DECODING, UNTRAINED_PROMPT, Prompt
@@ -24,7 +26,7 @@ class VlmWriter(Writer):
         loader = input_loader(features[0], ["vlm"])
         found = search(self.model, self.prompt, loader, self.decode, advance=advance)
         beams = [found[place] for place in range(len(found))]
-        chosen = self.rerank(loader.vectors["embedding"], beams) if self.rerank else beams
+        chosen = self.rerank.of(features[0])(np.arange(len(beams)), beams) if self.rerank else beams
         return [
             Written(
                 self._text(best.words),

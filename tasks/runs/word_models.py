@@ -19,6 +19,7 @@ from ...training.data import Targets
 from ...training.presets import PRESETS
 from ...training.settings import TrainSettings
 from ..build.step import ComputeSettings
+from ..stages.patches import PatchSettings
 from .family import Family, Writer, input_loader
 from .stored import Split, StoredRun, tables_made_by
 
@@ -49,7 +50,12 @@ class WordModels(Family):
     def preset(self, name: str, images: int, train: Split | None = None, gpu: bool = False) -> TrainSettings:
         coco = train is not None and train.snapshot.coco
         settings = PRESETS[name](self.model, max(1, images), coco, _caption_lengths(train) if train else None, gpu)
-        if train and "patches" not in train.snapshot.tables:  # CLIP's grid is the next best
+        if train is None:
+            return settings
+        patches = train.snapshot.tables.get("patches")
+        if not patches or patches.made_by["settings"]["model"] != PatchSettings.model:  # the only one measured
+            settings = replace(settings, decode=replace(settings.decode, shortlist=0))
+        if not patches:  # CLIP's grid is the next best
             sees = tuple("grid" if sight == "patches" else sight for sight in settings.model.sees)
             return replace(settings, model=replace(settings.model, sees=sees))
         return settings
@@ -61,7 +67,8 @@ class WordModels(Family):
             reads = (*settings.model.sees, *["embedding"] * needs_embedding)
         else:
             reads = self.captioner.reads(settings.model)
-        return sorted({TABLE_OF.get(name, "clip") for name in reads})
+        kinds = {TABLE_OF.get(name, "clip") for name in reads}
+        return sorted(kinds | {"patches"} if settings.decode.has_shortlist else kinds)
 
     def training_tables(self) -> list[str]:
         return TRAINING_TABLES.get(self.model) or training_tables_of(self.captioner)

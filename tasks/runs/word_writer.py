@@ -50,12 +50,13 @@ class WordWriter(Writer):
         self.decode = decode
         self.text = partial(sentence, words=self.first.words)
         reranks = decode.rerank and not decode.temperature
-        self.rerank = Reranker(self.first, compute, self.text, END) if reranks else None
+        self.rerank = Reranker(self.first, compute, self.text, END, decode.shortlist) if reranks else None
 
     def write(self, features: Sequence[Features], advance: Advance, explain: bool = False) -> list[Written]:
         loaders = [inputs.loader(each) for inputs, each in zip(self.inputs, features, strict=True)]
         members = list(zip(self.models, loaders, strict=True))
-        found = predict(members, self.decode, rerank=self.rerank, explain=explain, advance=advance)
+        rerank = self.rerank.of(features[0]) if self.rerank else None
+        found = predict(members, self.decode, rerank=rerank, explain=explain, advance=advance)
         items = self._items(features[0]) if explain else [{}] * len(found)
         return [self._written(found[place], items[place]) for place in range(len(found))]
 

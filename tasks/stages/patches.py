@@ -1,9 +1,11 @@
 """A modern encoder's tokens for the whole frame."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ..build.step import ComputeSettings, Model, Step, load_once
-from .clip import absolute_name, is_local
+from .clip import ClipImages, ClipSettings, absolute_name, is_local
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,23 @@ class Patches(Step[PatchSettings]):
 
         return find_weights(self.settings.model, self.settings.pretrained, self.revision).revision
 
+    def with_text_tower(self) -> ClipImages | None:
+        """The same weights as a CLIP model, which embeds texts to match this table's `embedding`. timm's have none."""
+        from ...models.extractors.patches import TimmCheckpoint, find_weights
+
+        found = find_weights(self.settings.model, self.settings.pretrained, self.revision)
+        if isinstance(found, TimmCheckpoint):
+            return None
+        return ClipImages(ClipSettings(found.name, self.settings.pretrained or ""), revision=found.revision)
+
     def load(self, compute: ComputeSettings) -> Model:
         from ...models.extractors.patches import PatchEncoder
 
         settings = self.settings
         encode = load_once(PatchEncoder, settings.model, settings.pretrained, self.revision, compute.hardware())
-        return lambda images: {"grid": encode(images, settings.grid)}
+
+        def columns(images: Iterator[Any]) -> dict[str, Any]:
+            grids, embeddings = encode(images, settings.grid)
+            return {"grid": grids} if embeddings is None else {"grid": grids, "embedding": embeddings}
+
+        return columns

@@ -1,7 +1,10 @@
 """A CLIP model's tokeniser, which also says how much of a text the model reads."""
 
 import html
+import string
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any, Protocol
 
 import ftfy
@@ -10,8 +13,10 @@ import tokenizers
 
 from ...cache import remembered
 from ...errors import ModelError
-from ...weights import cause_of
-from .catalogue import LIBRARIES, Checkpoint
+from ...weights import cause_of, hub_file
+from .catalogue import CONFIG, HUB, LIBRARIES, Checkpoint, read_config
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class Tokenizer(Protocol):
@@ -27,6 +32,12 @@ class Tokenizer(Protocol):
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    if checkpoint.name.startswith(HUB):
+        text_tower = read_config(checkpoint.path.parent / CONFIG)["model_cfg"].get("text_cfg", {})
+        repository = checkpoint.name.removeprefix(HUB)
+        if "SigLIP2" in repository and text_tower.get("hf_tokenizer_name") == repository:
+            file = hub_file(repository, "tokenizer.json", revision=checkpoint.revision).path
+            return Siglip2Tokenizer(file, text_tower["context_length"])
     table = remembered(byte_pairs, checkpoint, libraries=(*LIBRARIES, "tokenizers"))
     return BytePairTokenizer(**table) if table else StockTokenizer(checkpoint)
 
@@ -57,6 +68,33 @@ class StockTokenizer:
         return [row[self.length :] != [padding, padding] for row in rows]
 
 
+class Siglip2Tokenizer:
+    """From the model's own file. open_clip's would import transformers, which takes longer than a caption does."""
+
+    def __init__(self, file: Path, length: int) -> None:
+        self.encoder = _read_tokenizer(file)
+        self.length = length
+
+    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
+        return [[*words[: self.length - 1], end] for *words, end in map(self._encode, texts)]
+
+    def cuts(self, texts: Sequence[str]) -> list[bool]:
+        return [len(self._encode(text)) > self.length for text in texts]
+
+    def _encode(self, text: str) -> list[int]:
+        """The model learnt from lower-case text without punctuation. The last token is the end token."""
+        words = _repaired(text).replace("_", " ").translate(_NO_PUNCTUATION).lower().split()
+        return self.encoder.encode(" ".join(words)).ids
+
+
+@cache
+def _read_tokenizer(file: Path) -> tokenizers.Tokenizer:
+    encoder = tokenizers.Tokenizer.from_file(str(file))
+    encoder.no_padding()
+    encoder.no_truncation()
+    return encoder
+
+
 class BytePairTokenizer:
     """OpenAI's tokeniser, from open_clip's tables. It needs no import of open_clip, and pads nothing."""
 
@@ -76,10 +114,12 @@ class BytePairTokenizer:
         return [not (len(text) <= room and _is_plain(text)) and len(self._encode(text)) > room for text in texts]
 
     def _encode(self, text: str) -> list[int]:
-        if not _is_plain(text):
-            text = html.unescape(html.unescape(ftfy.fix_text(text)))
-        words = self.pattern.findall(" ".join(text.split()).lower())
+        words = self.pattern.findall(" ".join(_repaired(text).split()).lower())
         return self.encoder.encode(words, is_pretokenized=True).ids
+
+
+def _repaired(text: str) -> str:
+    return text if _is_plain(text) else html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
 def _is_plain(text: str) -> bool:

@@ -1,6 +1,9 @@
 """The `patches` encoders, beside their libraries' own code."""
 
+import shutil
+
 import numpy as np
+import open_clip
 import pytest
 import timm
 import torch
@@ -13,7 +16,8 @@ from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
 from capmill.models.extractors.patches import PatchEncoder, find_weights
 from capmill.models.extractors.seeded import write_timm
-from capmill.tasks.stages.patches import PatchSettings
+from capmill.tasks.build.step import ComputeSettings
+from capmill.tasks.stages.patches import Patches, PatchSettings
 
 
 def whole_frames(pictures, model):
@@ -34,10 +38,34 @@ def test_siglip2_equals_its_trunk_averaged_to_the_grid(photographs):
     tokens = trunk.forward_features(whole_frames(photographs[:2], trunk))
     pooled = functional.avg_pool2d(tokens.transpose(1, 2).unflatten(2, (14, 14)), 2).flatten(2).transpose(1, 2)
     encode = PatchEncoder(PatchSettings.model, None, None, Hardware.choose("cpu"))
-    found = encode(photographs[:2], 7)
+    found, embeddings = encode(photographs[:2], 7)
     assert isinstance(encode.network, Compiled) and (found.shape, found.dtype) == ((2, 49, 768), np.float16)
     assert lowest_cosine(found, pooled) > 0.995
-    assert lowest_cosine(encode(photographs[:1], 99), tokens[:1]) > 0.995
+    assert lowest_cosine(encode(photographs[:1], 99).grids, tokens[:1]) > 0.995
+    assert lowest_cosine(embeddings, trunk.forward_head(tokens)) > 0.995
+
+
+@torch.no_grad()
+def test_siglip2_reads_texts_as_open_clip_does(tmp_path):
+    files = ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+    for file in files:
+        shutil.copy(hf_hub_download(PatchSettings.model, file), tmp_path)
+    tokenize = open_clip.get_tokenizer(f"local-dir:{tmp_path}")
+    texts = [
+        "A dog's red T-shirt, wet.",
+        "Ein Hund lÃ¤uft &amp; bellt",
+        "<eos> snake_case 犬",
+        "",
+        "dog " * 63,
+        "dog " * 64,
+    ]
+    step = Patches(PatchSettings()).resolved().with_text_tower()
+    assert [tokens + [0] * (64 - len(tokens)) for tokens in step.tokenizer(texts)] == tokenize(texts).tolist()
+    assert step.cuts(texts).tolist() == [False] * 5 + [True]
+
+    stock = open_clip.create_model(f"hf-hub:{PatchSettings.model}").eval()
+    found = step.embed_texts(texts[:2], ComputeSettings(device="cpu"))
+    assert lowest_cosine(found, stock.encode_text(tokenize(texts[:2]))) > 0.995
 
 
 @torch.no_grad()
@@ -46,14 +74,15 @@ def test_a_timm_model_from_the_hub_by_any_of_its_names(photographs):
     expected = stock.forward_features(whole_frames(photographs, stock)).flatten(2).transpose(1, 2)
     (revision,) = {find_weights(name, None).revision for name in ("resnet18", "hf-hub:timm/resnet18.a1_in1k")}
     encode = PatchEncoder("resnet18.a1_in1k", None, revision, Hardware.choose("cpu", "float32"))
-    assert lowest_cosine(encode(photographs, 7), expected) > 0.999
+    assert lowest_cosine(encode(photographs, 7).grids, expected) > 0.999
 
 
 @torch.no_grad()
 def test_a_timm_transformer_from_a_folder_gives_no_class_token(photographs, tmp_path):
     name = f"local-dir:{write_timm(tmp_path / 'model')}"
     stock = timm.create_model(name, pretrained=True).eval()
-    found = PatchEncoder(name, None, None, Hardware.choose("cpu", "float32"))(photographs, 99)
+    found, embeddings = PatchEncoder(name, None, None, Hardware.choose("cpu", "float32"))(photographs, 99)
+    assert embeddings is None
     assert lowest_cosine(found, stock.forward_features(whole_frames(photographs, stock))[:, 1:]) > 0.999
 
 

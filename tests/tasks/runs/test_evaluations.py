@@ -125,8 +125,8 @@ def test_a_caption_that_clip_cuts_is_neither_scored_nor_reranked_by_it(trained, 
     rerank = Reranker(stored, ComputeSettings(), lambda ids: sentence(ids, stored.words), END)
     red, blue = (stored.words.index(word) for word in ("red", "blue"))
     short, long = ([Hypothesis([blue, END], 0.0), Hypothesis([red] * count + [END], -1e-6)] for count in (1, 90))
-    images = rerank.step.embed_texts(["red", "red " * 90], ComputeSettings())
-    assert rerank(images, [short, long]) == [short[::-1], long]
+    images = rerank.judges["clip"].step.embed_texts(["red", "red " * 90], ComputeSettings())
+    assert rerank({"clip": images}, [short, long]) == [short[::-1], long]
 
 
 def test_deleting_and_exporting_a_run_touch_no_other_file(copy, tmp_path):
