@@ -11,6 +11,7 @@ from torch import Tensor
 from ..models.captioners.encoders import Inputs
 from ..models.captioners.search import Hypothesis, beam_search, sample
 from ..models.captioners.settings import DecodeSettings
+from ..models.device import keep_freed_memory
 from ..models.vlm.captioner import VlmCaptioner
 from ..models.vlm.settings import Prompt
 from ..models.vlm.stepper import VlmStepper
@@ -71,7 +72,9 @@ def search(
     advance: Callable[[int], None] = lambda count: None,
 ) -> dict[int, list[Hypothesis]]:
     """Each picture's captions, best first, by its place in the loader. `only` picks among the batches."""
-    device, prefix = model.device, model.prefix(prompt)
+    keep_freed_memory()
+    device = model.device
+    prefix = model.prefix(prompt)
     beams = 1 if settings.temperature else settings.beam
     beams_in_batch = _CPU_BEAMS if device.type == "cpu" else _GPU_BEAMS
     size = max(1, beams_in_batch * _USUAL_TOKENS // max(_USUAL_TOKENS, settings.max_words) // max(5, beams))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..captioners.losses import cross_entropy
 from ..device import Hardware, to_device
 from ..errors import ModelError
+from .attention import attention_for
 from .packing import pack
 from .pretrained import find_model, load_network, load_processor
 from .settings import AdapterSettings, Prompt
@@ -106,11 +107,6 @@ class VlmCaptioner(nn.Module):
     def untrained(self) -> Iterator[None]:
         with self.network.disable_adapter() if self.has_adapter else nullcontext():
             yield
-
-
-def attention_for(hardware: Hardware) -> str:
-    """On a CPU and at these lengths, plain matrix products beat the fused kernel, above all in the backward pass."""
-    return "eager" if hardware.device.type == "cpu" else "sdpa"
 
 
 def _with_adapter(network: Any, settings: AdapterSettings) -> Any:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from ..device import Hardware
-from .captioner import VlmCaptioner, attention_for
+from .attention import attention_for
+from .captioner import VlmCaptioner
 from .settings import AdapterSettings
 from .stepper import VlmStepper
 

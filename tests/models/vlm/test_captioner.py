@@ -13,6 +13,7 @@ from capmill.models.captioners.search import beam_search
 from capmill.models.captioners.settings import DecodeSettings
 from capmill.models.device import Hardware
 from capmill.models.errors import ModelError
+from capmill.models.vlm.attention import attention_for
 from capmill.models.vlm.captioner import VlmCaptioner
 from capmill.models.vlm.pretrained import find_model
 from capmill.models.vlm.seeded import IMAGE_TOKENS, WIDTH, seeded_network, seeded_outputs
@@ -25,7 +26,7 @@ PREFIX = np.array([1, *[IMAGE] * IMAGE_TOKENS, 5, 6])
 IMAGES = torch.randn(7, IMAGE_TOKENS, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.fixture(scope="module", params=["eager", "sdpa"])
+@pytest.fixture(scope="module", params=[attention_for(Hardware.choose("cpu")), "sdpa"])
 def model(request):
     model = VlmCaptioner(seeded_network(WORDS, IMAGE, request.param), None, END, AdapterSettings(rank=2))
     for weight in model.parameters():
@@ -38,6 +39,17 @@ def gradient(model, loss):
     return torch.cat(
         [g.flatten() for g in torch.autograd.grad(loss, [w for w in model.parameters() if w.requires_grad])]
     )
+
+
+def test_grouped_attention_gives_the_states_and_gradients_of_eager():
+    found = []
+    for attention in (attention_for(Hardware.choose("cpu")), "eager"):
+        network = seeded_network(WORDS, IMAGE, attention)
+        assert network.config.text_config.num_attention_heads > network.config.text_config.num_key_value_heads > 1
+        inputs = IMAGES.clone().requires_grad_()
+        logits = network(inputs_embeds=inputs).logits
+        found.append((logits, *torch.autograd.grad(logits.square().sum(), inputs)))
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
 @settings(max_examples=12)
