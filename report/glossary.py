@@ -31,7 +31,7 @@ DECODING = {
     "ensemble": "Several runs that choose each word together.",
     "beam": "How many unfinished captions are kept in play while words are chosen.",
     "length penalty": "Above 0, it favours longer captions.",
-    "reranked": "CLIP picks the finished caption that fits the picture best.",
+    "reranked": "An image-text model, such as CLIP, picks the finished caption that fits the picture best.",
     "temperature": "Words are drawn at random, more boldly the higher it is.",
 }
 FLOORS = {
