@@ -26,6 +26,7 @@ type Trial = tuple[str, dict[str, Any]]  # a model, and changes to its `small` p
 
 TRIALS: dict[str, Trial] = {
     "fusion": ("fusion", {}),
+    "fusion-on-clip": ("fusion", {"model.sees": "embedding,grid", "decode.shortlist": 0}),
     "regions": ("pos-dat", {"model.sees": "regions"}),
     "transformer": ("transformer", {}),
     "tags": ("pos-dat", {}),
