@@ -8,8 +8,9 @@ from .family import VLM, WORD_MODEL_SETTINGS
 
 AUTO = "auto"
 _FUSION = "fusion"
-# Set by cost: above it, vlm takes a CPU hours. Where fusion draws level has not been measured.
-_MOST_IMAGES_FOR_VLM = 5000
+# fusion needs both to be ahead. They lie between the measured points of the curve.
+_FEWEST_IMAGES_FOR_FUSION = 1200
+_FEWEST_CAPTIONS_FOR_FUSION = 5000
 
 
 class Choice(NamedTuple):
@@ -27,8 +28,6 @@ def choose(images: int, captions: int, preset: str, changes: Mapping[str, Any]) 
     if preset != "small":
         return Choice(_FUSION, f"vlm has no preset {preset}.")
     size = f"Train has {images:,} pictures and {captions:,} captions"
-    if images <= _MOST_IMAGES_FOR_VLM:
-        return Choice(
-            VLM, f"{size}, and with so few a pretrained model scores far better than one that starts from nothing."
-        )
-    return Choice(_FUSION, f"{size}, which is enough to learn from nothing, at a fraction of what vlm costs.")
+    if images < _FEWEST_IMAGES_FOR_FUSION or captions < _FEWEST_CAPTIONS_FOR_FUSION:
+        return Choice(VLM, f"{size}, and with so few a pretrained model beats one that starts from nothing.")
+    return Choice(_FUSION, f"{size}, and with so many a model that starts from nothing beats the pretrained one.")

@@ -165,7 +165,9 @@ def test_a_setting_that_would_do_nothing_is_refused(made, model, preset, changes
 
 
 def test_auto_follows_the_size_of_train_and_the_settings_asked_for():
-    assert choose(300, 300, "small", {}).model == "vlm"
+    picks = [choose(images, images * each, "small", {}).model for images in (50, 300, 1500) for each in (1, 5)]
+    assert picks == ["vlm"] * 5 + ["fusion"]  # the winners of the measured curve
+    assert choose(300, 9000, "small", {}).model == "vlm"
     assert choose(113_000, 567_000, "small", {}).model == "fusion"
     assert choose(113_000, 567_000, "small", {"adapter": {"rank": 8}}).model == "vlm"
     assert choose(300, 300, "small", {"model.width": 64}).model == choose(300, 300, "paper", {}).model == "fusion"
