@@ -15,6 +15,7 @@ from ...storage.examples import Examples, table_of
 from ...storage.picture_features import StoredFeatures
 from ...storage.runs import Run
 from ...storage.shards import vectors
+from ...storage.snapshots import Table
 from ...training.data import Targets
 from ...training.presets import PRESETS
 from ...training.settings import TrainSettings
@@ -53,7 +54,7 @@ class WordModels(Family):
         if train is None:
             return settings
         patches = train.snapshot.tables.get("patches")
-        if not patches or patches.made_by["settings"]["model"] != PatchSettings.model:  # the only one measured
+        if settings.decode.shortlist and not _is_default(patches):  # no other model has been measured as a judge
             settings = replace(settings, decode=replace(settings.decode, shortlist=0))
         if not patches:  # CLIP's grid is the next best
             sees = tuple("grid" if sight == "patches" else sight for sight in settings.model.sees)
@@ -145,6 +146,10 @@ def training_tables_of(captioner: "type[Captioner]") -> list[str]:
         "concept_model": captioner.uses_concepts,
     }
     return [name for name, is_used in used.items() if is_used]
+
+
+def _is_default(patches: Table | None) -> bool:
+    return patches is not None and patches.made_by["settings"]["model"] == PatchSettings.model
 
 
 def _caption_lengths(train: Split) -> np.ndarray | None:
