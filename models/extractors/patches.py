@@ -17,7 +17,7 @@ from ..errors import ModelError
 from ..weights import cause_of, hub_file, local_weights
 from .clip import catalogue
 from .clip.catalogue import FOLDER, HUB, LIBRARIES, Checkpoint, Preprocessing
-from .clip.images import input_size
+from .clip.images import ImageTower, input_size
 from .clip.stock import load_image_tower
 from .pixels import Normalize, noise, squash
 
@@ -101,18 +101,6 @@ def _timm_repository(name: str) -> str:
     return described.hf_hub_id
 
 
-class OpenClipTokens(nn.Module):
-    def __init__(self, visual: Any, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.normalize = Normalize(mean, std)
-        self.visual = visual
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the tokens, (batch, channels, rows, columns), and the embeddings that the text tower matches."""
-        output = self.visual.forward_intermediates(self.normalize(pixels), indices=1, normalize_intermediates=True)
-        return output["image_intermediates"][-1], output["image_features"]
-
-
 class TimmTokens(nn.Module):
     def __init__(self, model: Any, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -127,7 +115,7 @@ class TimmTokens(nn.Module):
 
 def open_clip_patches(checkpoint: Checkpoint, preprocessing: Preprocessing) -> Frozen:
     visual = load_image_tower(checkpoint)
-    tower = OpenClipTokens(visual, preprocessing.mean, preprocessing.std)
+    tower = ImageTower(visual, preprocessing.mean, preprocessing.std)
     return _frozen(tower, input_size(visual), preprocessing.interpolation)
 
 

@@ -33,7 +33,8 @@ class ImageEncoder:
         resize = RESIZERS[self.preprocessing.resize]
         height, width = self.network.notes["size"]
         pixels = torch.stack([resize(image, height, width, self.preprocessing.interpolation) for image in images])
-        embeddings, grids = self.network(pixels)
+        maps, embeddings = self.network(pixels)
+        grids = maps.flatten(2).transpose(1, 2)
         return functional.normalize(embeddings).cpu().numpy(), grids.half().contiguous().cpu().numpy()
 
 
@@ -44,8 +45,9 @@ class ImageTower(nn.Module):
         self.visual = visual
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the last tokens, (batch, channels, rows, columns), and the embeddings that the text tower matches."""
         output = self.visual.forward_intermediates(self.normalize(pixels), indices=1, normalize_intermediates=True)
-        return output["image_features"], output["image_intermediates"][-1].flatten(2).transpose(1, 2)
+        return output["image_intermediates"][-1], output["image_features"]
 
 
 def clip_images(checkpoint: Checkpoint, mean: Sequence[float], std: Sequence[float]) -> Frozen:
