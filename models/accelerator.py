@@ -53,8 +53,8 @@ def accelerate(
     """The network of `build(*arguments)`. On a CPU it is converted once, and after that `build` is not called.
 
     The cache tells networks apart by the `repr` of the arguments, which must therefore name the weights' revision, by
-    the source file of `build`, and by the versions of `libraries`, which are names of distributions. Work that is too
-    small to repay a conversion passes `convert=False`, and then gets a converted network only if there is one.
+    the code, and by the versions of `libraries`, which are names of distributions. Work that is too small to repay a
+    conversion passes `convert=False`, and then gets a converted network only if there is one.
     """
     if hardware.device.type != "cpu":
         return Eager(build(*arguments), hardware)

@@ -17,12 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .cache import drafting
+from .cache import delete_unused, drafting, mark_used
 from .quiet import errors_only
 
 log = logging.getLogger(__name__)
 
-_LAYOUT = 3  # is in the cache's key: raise it when `convert` or `write` makes something else
 _BLOB = "network.blob"
 _NOTES = "notes.json"
 _LARGEST_ERROR = 1e-2  # of a converted network in float32, relative to the length of the module's output
@@ -49,7 +48,7 @@ def target(dtype: torch.dtype) -> tuple[Any, ...]:
     """What a network is compiled for. Unlike machines may share a home folder, and so a cache."""
     processor = [_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     instructions = (torch.backends.cpu.get_cpu_capability(), os.environ.get("ONEDNN_MAX_CPU_ISA"))
-    return _LAYOUT, dtype, processor, instructions
+    return dtype, processor, instructions
 
 
 class Compiled:
@@ -141,6 +140,7 @@ def read(folder: Path, dtype: torch.dtype) -> Compiled | None:
         size, notes = json.loads((folder / _NOTES).read_bytes())
         blob = np.memmap(folder / _BLOB, np.uint8, "c")
         if len(blob) == size:
+            mark_used(folder)
             return Compiled(blob, notes, dtype)
     except (OSError, ValueError):
         pass
@@ -150,6 +150,7 @@ def read(folder: Path, dtype: torch.dtype) -> Compiled | None:
 
 def write(network: Compiled, folder: Path) -> None:
     """The folder appears whole or not at all. Of several processes that write it at once, the first one wins."""
+    delete_unused(folder.parent, _BLOB)
     try:
         with drafting(folder) as draft:
             draft.mkdir()

@@ -1,6 +1,9 @@
 import os
+import runpy
+import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from torch import nn
 
 from capmill.models.accelerator import Eager, Frozen, accelerate
 from capmill.models.accelerator_cpu import Compiled
+from capmill.models.cache import cache_path
 from capmill.models.device import Hardware
 
 FLOAT32 = Hardware.choose("cpu", "float32")
@@ -71,6 +75,39 @@ def test_a_network_is_built_once_for_its_arguments_and_library_versions(monkeypa
     monkeypatch.setattr("capmill.models.cache.version", lambda name: "another")
     network(0)
     assert built == [0, 1, 0]
+
+
+def test_a_change_to_any_file_makes_a_new_entry_which_a_process_from_before_it_does_not_write(tmp_path):
+    package = tmp_path / "models"
+    (package / "extractors").mkdir(parents=True)
+    tower = package / "extractors" / "tower.py"
+    shutil.copy(cache_path.__code__.co_filename, package)
+
+    def start():
+        find = runpy.run_path(str(package / "cache.py"))["cache_path"]
+        return lambda: find(small, (), [])
+
+    tower.write_text("scale = 1")
+    old_process = start()
+    before = old_process()
+    assert start()() == before
+    tower.write_text("scale = 2")
+    assert len({before, old_process(), start()()}) == 3
+
+
+def test_a_conversion_deletes_only_the_networks_that_have_long_gone_unused(cache):
+    network(0), network(1)
+    lookalikes = [cache / "networks" / "mine" / "network.blob", cache / "networks" / f"mine-{24 * 'a'}" / "notes.json"]
+    for file in lookalikes:
+        file.parent.mkdir()
+        file.touch()
+    long_ago = time.time() - 31 * 24 * 3600
+    for entry in (cache / "networks").iterdir():
+        os.utime(entry, (long_ago, long_ago))
+    for seed in (0, 2, 0, 1):
+        network(seed)
+    assert built == [0, 1, 2, 1]
+    assert all(file.exists() for file in lookalikes)
 
 
 def test_small_work_takes_a_converted_network_only_if_there_is_one():
