@@ -33,6 +33,9 @@ TRIALS: dict[str, Trial] = {
     "shuffled-tags": ("pos-dat", {"shuffled": "tags"}),
     "concepts": ("cm-meta", {}),
     "shuffled-concepts": ("cm-meta", {"shuffled": "concepts"}),
+    "concept-tokens": ("cm-meta", {"model.concepts": "tokens"}),
+    "pos-sat": ("pos-sat", {}),
+    "cm-lstm": ("cm-lstm", {}),
 }
 FIGURES = ["vocabulary", "distinct_share", "unfinished_share", "unsupported_noun_share"]
 
