@@ -52,11 +52,11 @@ def halves(images: int) -> Dataset:
     return {split: {name: _captions()[name] for name in names} for split, names in splits.items()}
 
 
-def build(dataset: Dataset, folder: Path, stages: Iterable[str]) -> Store:
+def build(dataset: Dataset, folder: Path, stages: Iterable[str], grid: int | None = None) -> Store:
     """Into the store that `folder` keeps, whatever dataset that held before."""
     source, store = folder / "source", folder / "store"
     write_spreadsheet(dataset, source / "captions.csv")
-    settings = {"source.images": str(pictures())}
+    settings = {"source.images": str(pictures())} | ({"patches.grid": grid} if grid else {})
     build_here(make_request(str(source), str(store), None, settings, sorted(stages), allow_shrink=True))
     return Store.at(store)
 

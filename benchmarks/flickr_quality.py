@@ -1,7 +1,7 @@
 """The word models' scores on the half of Flickr8k's dev that chooses nothing, each as the mean of its seeds.
 
-`python -m benchmarks.flickr_quality FOLDER TRIAL... [--train 1000] [--seeds 0 1]`. FOLDER keeps the store, so no
-feature is computed twice, and no finished run is trained again.
+`python -m benchmarks.flickr_quality FOLDER TRIAL... [--train 1000] [--seeds 0 1] [--grid 7]`. FOLDER keeps the store,
+so no feature is computed twice, and no finished run is trained again.
 """
 
 import argparse
@@ -29,6 +29,7 @@ TRIALS: dict[str, Trial] = {
     "fusion-on-clip": ("fusion", {"model.sees": "embedding,grid", "decode.shortlist": 0}),
     "regions": ("pos-dat", {"model.sees": "regions"}),
     "transformer": ("transformer", {}),
+    "every-patch": ("transformer", {"model.patch_dropout": 0}),
     "tags": ("pos-dat", {}),
     "shuffled-tags": ("pos-dat", {"shuffled": "tags"}),
     "concepts": ("cm-meta", {}),
@@ -57,11 +58,11 @@ def per_image_cider(evaluation: Evaluation, references: dict[str, list[str]]) ->
     return metrics.score(in_order, list(references.values()), ["cider"]).per_image["CIDEr"]
 
 
-def main(folder: Path, names: list[str], images: int, seeds: list[int]) -> None:
+def main(folder: Path, names: list[str], images: int, seeds: list[int], grid: int | None) -> None:
     dataset = halves(images)
     trials = {name: TRIALS[name] for name in names}
     stages = set().union(*(stages_for(model, "small", changes, images) for model, changes in trials.values()))
-    store = build(dataset, folder, stages)
+    store = build(dataset, folder, stages, grid)
     runs = {name: [scored(store, trial, seed) for seed in seeds] for name, trial in trials.items()}
 
     ciders = {name: np.mean([per_image_cider(run, dataset["test"]) for run in runs[name]], axis=0) for name in names}
@@ -91,5 +92,6 @@ if __name__ == "__main__":
     parser.add_argument("trials", nargs="+", choices=TRIALS)
     parser.add_argument("--train", type=int, default=6000, help="train pictures")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--grid", type=int, help="patches.grid, which the store then keeps")
     options = parser.parse_args()
-    main(options.folder.absolute(), options.trials, options.train, options.seeds)
+    main(options.folder.absolute(), options.trials, options.train, options.seeds, options.grid)
