@@ -155,7 +155,7 @@ class _Planner:
             raise DataError(f"{parent.run.name} is a {parent.record.model} run, so only that model can start from it")
         gentler = replace(settings.xe, rate=settings.xe.rate / 4)
         inherited = replace(settings, model=parent.settings.model, adapter=parent.settings.adapter, xe=gentler)
-        if "vlm" in parent.record.features and "clip" not in parent.record.features:
+        if "clip" not in parent.record.features:
             inherited = replace(inherited, decode=replace(inherited.decode, rerank=0))  # it reads its parent's features
         if not parent.settings.decode.has_shortlist:
             inherited = replace(inherited, decode=replace(inherited.decode, shortlist=0))
