@@ -180,3 +180,9 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)  # other threads' heaps heed only this
+
+
+def release_freed_memory() -> None:
+    """Hands back what was kept. The next run has other threads with other heaps, and would not reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,7 +1,7 @@
-"""Reads the features of chosen pictures, in any order, holding only the row groups that are still needed."""
+"""Reads the features of chosen pictures, in any order, holding only those that are still needed."""
 
 import os
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,6 +17,7 @@ from .snapshots import Table
 from .store import Store
 
 _GROUPS_AHEAD = 16
+_LEAST_SHARE_HELD = 0.75
 
 
 class MissingFeaturesError(DataError):
@@ -51,18 +52,25 @@ class TensorReader:
     def stream(self, batches: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
         """For each batch of places in the list of keys, their matrices. Each row group is read once."""
         uses = Counter(group for batch in batches for group in self.groups[batch].tolist())
-        held: dict[int, list[np.ndarray]] = {}
+        wanted: dict[int, set[int]] = defaultdict(set)
+        for batch in batches:
+            for group, row in self._groups_and_rows(batch):
+                wanted[group].add(row)
+        held: dict[int, dict[int, np.ndarray]] = {}
         with closing(self._read_ahead(list(uses))) as arriving:
             for batch in batches:
                 matrices = []
-                for group, row in zip(self.groups[batch].tolist(), self.rows[batch].tolist(), strict=True):
+                for group, row in self._groups_and_rows(batch):
                     if group not in held:
-                        held[group] = next(arriving)
+                        held[group] = _only(next(arriving), wanted.pop(group))
                     matrices.append(held[group][row])
                     uses[group] -= 1
                     if not uses[group]:
                         del held[group]
                 yield matrices
+
+    def _groups_and_rows(self, batch: np.ndarray) -> Iterator[tuple[int, int]]:
+        return zip(self.groups[batch].tolist(), self.rows[batch].tolist(), strict=True)
 
     def _read_ahead(self, groups: list[int]) -> Generator[list[np.ndarray], None, None]:
         """Several reads at once hide a disk's or a network's latency, and share the checksums among the cores."""
@@ -93,6 +101,12 @@ class TensorLookup(TensorReader):
     def __call__(self, keys: Sequence[str]) -> list[np.ndarray]:
         (matrices,) = self.stream([np.array([self.place_of[key] for key in keys])])
         return matrices
+
+
+def _only(group: list[np.ndarray], rows: set[int]) -> dict[int, np.ndarray]:
+    """A row group's matrices share one buffer. If many are not wanted, the rest are copied so that it can be freed."""
+    is_sparse = len(rows) < _LEAST_SHARE_HELD * len(group)
+    return {row: group[row].copy() if is_sparse else group[row] for row in rows}
 
 
 def _matches(store: Store, table: Table, keys: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray, Any, Any]]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
-from ..models.device import Hardware, keep_freed_memory
+from ..models.device import Hardware, keep_freed_memory, release_freed_memory
 from ..models.errors import ModelError
 from ..storage.runs import Run
 from ..storage.shards import from_rows
@@ -85,6 +85,7 @@ class Trainer:
                 self._train_epoch()
                 self._finish_epoch()
         self._publish()
+        release_freed_memory()
         return self.progress
 
     @property

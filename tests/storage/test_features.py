@@ -35,6 +35,13 @@ def test_any_keys_are_read_in_any_order_and_each_row_group_once(clip, monkeypatc
     assert sorted(reads) == list(range(len(reader.places)))
 
 
+@pytest.mark.parametrize(("numbers", "is_copied"), [(range(0, COUNT, 7), True), (range(COUNT), False)])
+def test_a_few_pictures_do_not_keep_their_whole_row_groups_in_memory(clip, numbers, is_copied):
+    (matrices,) = TensorReader(*clip, "grid", list(map(str, numbers))).stream([np.arange(len(numbers))])
+    assert [matrix[0, 0] for matrix in matrices] == list(numbers)
+    assert {matrix.flags.owndata for matrix in matrices} == {is_copied}
+
+
 def test_missing_keys_are_counted(clip):
     with pytest.raises(MissingFeaturesError, match="1 of 2 images have no clip features"):
         read_vectors(*clip, "embedding", ["1", "other"])
