@@ -1,7 +1,7 @@
 """Reads the features of chosen pictures, in any order, holding only those that are still needed."""
 
 import os
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -51,18 +51,18 @@ class TensorReader:
 
     def stream(self, batches: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
         """For each batch of places in the list of keys, their matrices. Each row group is read once."""
-        uses = Counter(group for batch in batches for group in self.groups[batch].tolist())
-        wanted: dict[int, set[int]] = defaultdict(set)
+        wanted: dict[int, list[int]] = defaultdict(list)
         for batch in batches:
             for group, row in self._groups_and_rows(batch):
-                wanted[group].add(row)
+                wanted[group].append(row)
+        uses = {group: len(rows) for group, rows in wanted.items()}
         held: dict[int, dict[int, np.ndarray]] = {}
         with closing(self._read_ahead(list(uses))) as arriving:
             for batch in batches:
                 matrices = []
                 for group, row in self._groups_and_rows(batch):
                     if group not in held:
-                        held[group] = _only(next(arriving), wanted.pop(group))
+                        held[group] = _only(next(arriving), set(wanted.pop(group)))
                     matrices.append(held[group][row])
                     uses[group] -= 1
                     if not uses[group]:
